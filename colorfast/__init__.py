@@ -1,0 +1,1 @@
+"""Serve an image classifier so that adversarial inputs cannot steer it."""

@@ -1,0 +1,1 @@
+"""Turn a model and its images into a bundle."""

@@ -1,0 +1,1 @@
+"""The stored form of a model: one immutable, checksummed folder."""

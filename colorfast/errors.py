@@ -1,0 +1,41 @@
+"""Errors that a user can act on. Each carries the HTTP status that the server answers it with."""
+
+
+class ColorfastError(Exception):
+    """The message says what was wrong and what to do."""
+
+    status = 400
+
+
+class InvalidInputError(ColorfastError):
+    """A request, an image, a data set or an option cannot be used."""
+
+
+class NotFoundError(ColorfastError):
+    status = 404
+
+
+class TooLargeError(ColorfastError):
+    status = 413
+
+
+class UnsupportedMediaError(ColorfastError):
+    status = 415
+
+
+class BundleError(ColorfastError):
+    """A bundle is missing, damaged or of a format that this release does not know."""
+
+    status = 500
+
+
+class BuildError(ColorfastError):
+    """A build stopped rather than write a bundle that is wrong or unsafe."""
+
+
+class DeviceError(ColorfastError):
+    status = 500
+
+
+class UnsupportedOperatorError(ColorfastError):
+    """A graph uses an ONNX operator that cannot be differentiated or bounded here."""

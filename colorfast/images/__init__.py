@@ -1,0 +1,1 @@
+"""From files to pixels: the one decoder, the one preprocessor, and labelled image sets."""

@@ -1,0 +1,1 @@
+"""Networks as ONNX graphs: splitting, bounding, whitening and colouring, and the runtimes."""

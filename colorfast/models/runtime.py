@@ -1,0 +1,58 @@
+"""What runs the graphs: ONNX Runtime on a CPU, or PyTorch on a GPU."""
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+import onnx
+import onnxruntime
+
+Program = Callable[..., list[Any]]
+"""A loaded graph. It takes NumPy arrays or its runtime's tensors in the graph's order, and returns the latter."""
+
+
+class Runtime(Protocol):
+    device: str
+
+    def load(self, graph: onnx.ModelProto | Path, *, half: bool = False) -> Program:
+        """`half` allows half precision, where the device gains from it."""
+
+    def put(self, array: Any) -> Any:
+        """A NumPy array as a tensor on the device."""
+
+    def numpy(self, tensor: Any) -> Any:
+        """A tensor as a NumPy array."""
+
+
+def usable_cores(cpu_max: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
+    """The cores that this process may use, which in a container is fewer than the host has."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota, period = cpu_max.read_text().split() if cpu_max.exists() else ("max", "1")
+    return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))
+
+
+class OnnxRuntime:
+    device = "cpu"
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = threads or usable_cores()
+
+    def load(self, graph: onnx.ModelProto | Path, *, half: bool = False) -> Program:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        options.log_severity_level = 3
+        # Each graph has its own pool, and one that spins would take the cores from the next graph.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        source = graph if isinstance(graph, Path) else graph.SerializeToString()
+        session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        inputs = [tensor.name for tensor in session.get_inputs()]
+        outputs = [tensor.name for tensor in session.get_outputs()]
+        return lambda *arrays: session.run(outputs, dict(zip(inputs, arrays, strict=True)))
+
+    def put(self, array: Any) -> Any:
+        return array
+
+    def numpy(self, tensor: Any) -> Any:
+        return tensor

@@ -1,0 +1,1 @@
+"""Finding a clean reference for an image, and fetching its layer statistics."""

@@ -1,0 +1,1 @@
+"""Training of the demo classifiers, the guides and the generators."""
