@@ -1,0 +1,130 @@
+"""The one training loop: seeded, with a progress bar, and resumable."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+CHECKPOINT_SECONDS = 20
+WARM_UP = 0.03
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""From a batch of example positions and the share of training done (0 to 1) to a scalar.
+
+On a GPU one call is recorded and replayed, so it must not read a tensor's value in Python or copy from the host.
+"""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    batch_size: int = 256
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.0
+    gradient_limit: float = 5.0
+    seed: int = 0
+
+
+def fit(
+    module: nn.Module,
+    loss: Loss,
+    count: int,
+    schedule: Schedule,
+    description: str,
+    checkpoint: Path | None = None,
+    after_epoch: Callable[[int], None] | None = None,
+) -> list[float]:
+    """Trains `module` on `count` examples with AdamW and a cosine rate, and returns each epoch's mean loss.
+
+    A run that finds its `checkpoint` goes on from there, and on a CPU ends with the same weights as an unbroken run.
+    """
+    device = next(module.parameters()).device
+    batch_size = min(schedule.batch_size, count)
+    steps = count // batch_size
+    step = _Step(module, loss, schedule, batch_size)
+    history: list[float] = []
+    if checkpoint and checkpoint.exists():
+        saved = torch.load(checkpoint, map_location=device, weights_only=True)
+        module.load_state_dict(saved["module"])
+        step.optimizer.load_state_dict(saved["optimizer"])
+        history = saved["history"]
+    saved_at = time.monotonic()
+    total = schedule.epochs * steps
+    with tqdm(desc=description, total=total, initial=len(history) * steps, unit="step") as bar:
+        for epoch in range(len(history), schedule.epochs):
+            torch.manual_seed(schedule.seed * 100_003 + epoch)
+            module.train()
+            batches = torch.randperm(count)[: steps * batch_size].view(steps, batch_size).to(device)
+            step.total.zero_()
+            for number, batch in enumerate(batches):
+                step(batch, (epoch * steps + number + 0.5) / total)
+                bar.update()
+            history.append(step.total.item() / steps)
+            if not math.isfinite(history[-1]):
+                raise FloatingPointError(f"{description}: the loss is {history[-1]} in epoch {epoch + 1}")
+            bar.set_postfix(loss=history[-1], refresh=False)
+            if after_epoch:
+                after_epoch(epoch)
+            if checkpoint and (time.monotonic() - saved_at > CHECKPOINT_SECONDS or epoch + 1 == schedule.epochs):
+                state = {"module": module.state_dict(), "optimizer": step.optimizer.state_dict(), "history": history}
+                torch.save(state, checkpoint.with_suffix(".new"))
+                checkpoint.with_suffix(".new").replace(checkpoint)
+                saved_at = time.monotonic()
+    module.eval()
+    return history
+
+
+class _Step:
+    """One update. Our networks are so small that a GPU waits on Python, unless the step is replayed as a CUDA graph."""
+
+    def __init__(self, module: nn.Module, loss: Loss, schedule: Schedule, batch_size: int) -> None:
+        self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        self._loss, self._schedule = loss, schedule
+        device = self._parameters[0].device
+        self._on_gpu = device.type == "cuda"
+        self._batch = torch.zeros(batch_size, dtype=torch.long, device=device)
+        self._progress = torch.zeros((), device=device)
+        self.total = torch.zeros((), device=device)
+        self.optimizer = torch.optim.AdamW(
+            self._parameters,
+            lr=torch.tensor(schedule.learning_rate, device=device),
+            weight_decay=schedule.weight_decay,
+            fused=True,
+            capturable=self._on_gpu,
+        )
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._stream = torch.cuda.Stream() if self._on_gpu else None
+        self._calls = 0
+
+    def __call__(self, batch: Tensor, progress: float) -> None:
+        rate = min(progress / WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
+        self.optimizer.param_groups[0]["lr"].fill_(rate * self._schedule.learning_rate)
+        self._batch.copy_(batch)
+        self._progress.fill_(progress)
+        self._calls += 1
+        if not self._on_gpu:
+            self._update()
+        elif self._calls <= 3:  # Recording needs a few ordinary steps on its stream first.
+            torch.cuda.synchronize()
+            with torch.cuda.stream(self._stream):
+                self._update()
+            torch.cuda.synchronize()
+        else:
+            if self._graph is None:
+                self._graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self._graph, stream=self._stream):
+                    self._update()
+            self._graph.replay()
+
+    def _update(self) -> None:
+        self.optimizer.zero_grad()
+        value = self._loss(self._batch, self._progress)
+        value.backward()
+        nn.utils.clip_grad_norm_(self._parameters, self._schedule.gradient_limit)
+        self.optimizer.step()
+        self.total += value.detach()
