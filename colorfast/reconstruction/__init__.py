@@ -1,0 +1,27 @@
+"""Reconstruct images from compressed measurements. Nothing here imports PyTorch."""
+
+from colorfast.reconstruction.measurements import read_npy
+from colorfast.reconstruction.operators import (
+    Fourier,
+    Gaussian,
+    Mask,
+    Matrix,
+    Operator,
+    from_bytes,
+    parse_operator,
+)
+from colorfast.reconstruction.reconstructor import Prepared, Reconstruction, Reconstructor
+
+__all__ = [
+    "Fourier",
+    "Gaussian",
+    "Mask",
+    "Matrix",
+    "Operator",
+    "Prepared",
+    "Reconstruction",
+    "Reconstructor",
+    "from_bytes",
+    "parse_operator",
+    "read_npy",
+]
