@@ -1,5 +1,13 @@
 """Errors that a user can act on. Each carries the HTTP status that the server answers it with."""
 
+from typing import Any
+
+
+def explain(invalid: Any) -> str:
+    """A pydantic or FastAPI validation error in one line: the first few fields at fault, without their values."""
+    problems = invalid.errors()[:3]
+    return "; ".join(f"{'.'.join(map(str, problem['loc'])) or 'input'}: {problem['msg']}" for problem in problems)
+
 
 class ColorfastError(Exception):
     """The message says what was wrong and what to do."""

@@ -39,8 +39,7 @@ def decode(data: bytes, background: Colour = (0, 0, 0), at_least: int | None = N
         if at_least:
             image.draft(None, (at_least, at_least))
         _rescale_colour_key(image)
-        ImageOps.exif_transpose(image, in_place=True)
-        return _flatten(_to_eight_bits(image), background)
+        return normalise(image, background)
     except ColorfastError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -49,6 +48,12 @@ def decode(data: bytes, background: Colour = (0, 0, 0), at_least: int | None = N
         raise _unidentified(data) from error
     except Exception as error:  # Pillow's plug-ins raise a dozen unrelated types on damaged files.
         raise InvalidInputError(f"the image is damaged or cut off ({error}); send the whole file") from error
+
+
+def normalise(image: Image.Image, background: Colour) -> Image.Image:
+    """`image` upright, opaque and in mode L or RGB. It may be turned in place."""
+    ImageOps.exif_transpose(image, in_place=True)
+    return _flatten(_to_eight_bits(image), background)
 
 
 def _unidentified(data: bytes) -> ColorfastError:

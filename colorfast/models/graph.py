@@ -9,6 +9,8 @@ from onnx import helper, numpy_helper
 
 OPSET = 18
 IR_VERSION = 10
+LABELS_PROPERTY = "colorfast.labels"
+RECIPE_PROPERTY = "colorfast.recipe"
 
 Shape = Sequence[int | str]
 
@@ -66,3 +68,14 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 def constants_of(model: onnx.ModelProto) -> dict[str, Any]:
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+
+
+def chain(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
+    """`first`, with its output fed to the one input of `second`. Their tensors' names must differ."""
+    model = onnx.ModelProto()
+    model.CopyFrom(first)
+    link = helper.make_node("Identity", [first.graph.output[0].name], [second.graph.input[0].name])
+    model.graph.node.extend([link, *second.graph.node])
+    model.graph.initializer.extend(second.graph.initializer)
+    model.graph.output[0].CopyFrom(second.graph.output[0])
+    return model

@@ -15,6 +15,7 @@ Program = Callable[..., list[Any]]
 
 class Runtime(Protocol):
     device: str
+    runs_int8: bool
 
     def load(self, graph: onnx.ModelProto | Path, *, half: bool = False) -> Program:
         """`half` allows half precision, where the device gains from it."""
@@ -35,6 +36,7 @@ def usable_cores(cpu_max: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
 
 class OnnxRuntime:
     device = "cpu"
+    runs_int8 = True
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or usable_cores()

@@ -1,0 +1,117 @@
+"""Models and their preprocessing from the Hugging Face Hub, or from a folder saved in its layout."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from torch import Tensor, nn
+
+from colorfast.building.vgg_weights import read_weights, vgg_from_weights
+from colorfast.errors import BuildError
+from colorfast.models.onnx_import import Normalisation
+
+_RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box"}
+
+
+@dataclass(frozen=True)
+class HubModel:
+    module: nn.Module
+    shape: tuple[int, int, int]
+    sizing: dict[str, Any]
+    """Fields of `Preprocessing`."""
+    normalisation: Normalisation
+    labels: dict[int, str]
+
+
+class _Field(nn.Module):
+    """One field of a transformers model's output."""
+
+    def __init__(self, model: nn.Module, field: str) -> None:
+        super().__init__()
+        self.model, self.field = model, field
+
+    def forward(self, images: Tensor) -> Tensor:
+        value: Tensor = self.model(pixel_values=images)[self.field]
+        return value.flatten(1)
+
+
+def load_from_hub(name: str, size: tuple[int, int] | None, *, encoder: bool) -> HubModel:
+    config = json.loads(_file(name, "config.json").read_bytes())
+    return _from_timm(name, config, size, encoder) if "pretrained_cfg" in config else _from_transformers(name, encoder)
+
+
+def _file(name: str, file: str) -> Path:
+    if (Path(name) / file).is_file():
+        return Path(name) / file
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, file))
+    except Exception as error:  # Its errors come from the HTTP client, the file system and itself.
+        reason = str(error).strip().splitlines()[0]
+        raise BuildError(f"{name} is neither a model file nor a Hugging Face model with a {file} ({reason})") from error
+
+
+def _from_timm(name: str, config: dict[str, Any], size: tuple[int, int] | None, encoder: bool) -> HubModel:
+    settings = config["pretrained_cfg"]
+    channels, height, width = settings["input_size"]
+    module: nn.Module
+    if config["architecture"] in ("vgg16", "vgg16_bn") and not encoder:
+        module, _ = vgg_from_weights(read_weights(_file(name, "model.safetensors")), size or (height, width))
+    else:
+        try:
+            import timm
+        except (ImportError, RuntimeError) as error:
+            raise BuildError(f"{name} needs timm (`pip install timm`), or an export to ONNX: {error}") from error
+        source = f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}"
+        module = timm.create_model(source, pretrained=True, **({"num_classes": 0} if encoder else {}))
+    sizing = {
+        "fit": {"squash": "stretch", "border": "pad"}.get(settings.get("crop_mode"), "crop"),
+        "crop_fraction": min(settings.get("crop_pct", 1.0), 1.0),
+        "interpolation": settings.get("interpolation", "bilinear"),
+    }
+    normalisation = Normalisation(mean=tuple(settings["mean"]), std=tuple(settings["std"]))
+    labels = dict(enumerate(config.get("label_names", [])))
+    return HubModel(module, (channels, height, width), sizing, normalisation, labels)
+
+
+def _from_transformers(name: str, encoder: bool) -> HubModel:
+    import transformers
+
+    settings = json.loads(_file(name, "preprocessor_config.json").read_bytes())
+    loader = transformers.AutoModel if encoder else transformers.AutoModelForImageClassification
+    try:
+        model, report = loader.from_pretrained(
+            name, attn_implementation="eager", dtype="float32", trust_remote_code=False, output_loading_info=True
+        )
+    except (OSError, ValueError) as error:
+        raise BuildError(f"{name} cannot be loaded as an image model: {str(error).splitlines()[0]}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise BuildError(f"{name} has no weights for {', '.join(missing[:3])}, which would be left random")
+    (height, width), sizing = _transformers_sizing(settings)
+    normalise = settings.get("do_normalize", True)
+    normalisation = Normalisation(
+        scale=round(255 * settings.get("rescale_factor", 1 / 255), 6) if settings.get("do_rescale", True) else 255.0,
+        mean=tuple(settings.get("image_mean", [0.5])) if normalise else (0.0,),
+        std=tuple(settings.get("image_std", [0.5])) if normalise else (1.0,),
+    )
+    module = _Field(model, "pooler_output" if encoder else "logits")
+    shape = getattr(model.config, "num_channels", 3), height, width
+    return HubModel(module, shape, sizing, normalisation, dict(model.config.id2label))
+
+
+def _transformers_sizing(settings: dict[str, Any]) -> tuple[tuple[int, int], dict[str, Any]]:
+    def sides(size: Any) -> tuple[int, int]:
+        size = size.get("shortest_edge", size) if isinstance(size, dict) else size
+        return (size["height"], size["width"]) if isinstance(size, dict) else (size, size)
+
+    size = settings.get("size", 224)
+    final, fraction, keeps_aspect = sides(size), 1.0, isinstance(size, dict) and "shortest_edge" in size
+    if settings.get("crop_pct"):  # ConvNeXt's processor, which ResNet shares, stops cropping at 384 pixels.
+        keeps_aspect = final[0] < 384
+        fraction = settings["crop_pct"] if keeps_aspect else 1.0
+    elif settings.get("do_center_crop"):
+        final = sides(settings["crop_size"])
+        fraction, keeps_aspect = min(final[0] / sides(size)[0], 1.0), keeps_aspect or isinstance(size, int)
+    interpolation = _RESAMPLING.get(settings.get("resample", 2), "bilinear")
+    return final, {"fit": "crop" if keeps_aspect else "stretch", "crop_fraction": fraction, "interpolation": interpolation}

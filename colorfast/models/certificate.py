@@ -1,0 +1,98 @@
+"""The two halves of a certificate. docs/certificates.md has the argument."""
+
+import math
+
+import numpy as np
+import onnx
+
+from colorfast.arrays import Bools, Floats, Ints
+from colorfast.errors import UnsupportedOperatorError
+from colorfast.models.graph import GraphBuilder, attributes_of, constants_of, shape_of
+from colorfast.models.intervals import UNDERFLOW, UNIT_ROUNDOFF, Bounds, Interval, rounding
+from colorfast.models.wct import FeatureShape
+
+WHITENING_SLACK = 1.001
+MAX_PROVEN_POSITIONS = 2**14
+
+
+def guide_bounds_graph(guide: onnx.ModelProto) -> onnx.ModelProto:
+    """`images`, `epsilon` `[batch, 1, 1, 1]` and the guide's `logits` to `rises` `[batch, classes]`.
+
+    A rise is the most that a class's logit can exceed the winner's anywhere within `epsilon` of the image.
+    """
+    graph = GraphBuilder("bounds")
+    source, logits = guide.graph.input[0], guide.graph.output[0]
+    classes = shape_of(logits)[1]
+    images = graph.input("images", ["batch", *shape_of(source)[1:]])
+    # The pixels, the radius and their sum are each rounded once.
+    radius = graph.op("Add", graph.input("epsilon", ["batch", 1, 1, 1]), 8 * UNIT_ROUNDOFF)
+    low, high = (graph.op("Clip", graph.op(side, images, radius), 0.0, 1.0) for side in ("Sub", "Add"))
+    winner = graph.op("ArgMax", graph.input("logits", ["batch", classes]), axis=1, keepdims=0)
+    bounds = Bounds(graph, guide, {source.name: Interval(low, high, non_negative=True)})
+    return graph.finish({"rises": (bounds.rises(logits.name, list(range(classes)), winner), ["batch", classes])})
+
+
+def stays_ahead(rises: Floats, own: Ints, margin: float) -> Bools:
+    """Whether every rival stays more than `margin` below class `own`. A NaN or an overflow proves nothing."""
+    behind = np.isfinite(rises) & (rises < np.float64(-margin))
+    behind[np.arange(len(own)), own] = True
+    return np.asarray(behind.all(1))
+
+
+def coloured_range(statistics: Floats, shape: FeatureShape) -> tuple[Floats, Floats, Floats]:
+    """For each reference and channel, as `[batch, C, 1, 1]`: the mean, how far any coloured value can be from it,
+    and how far the coloured values' average can be from it."""
+    mean, factor = statistics[:, 0].astype(np.float64), statistics[:, 1:].astype(np.float64)
+    channels, positions = shape.channels, shape.positions
+    # A channel's deviations are its row of F Fᵀ times P, so their norm is at most that row's.
+    reach = np.sqrt(np.maximum((factor * (factor @ factor.transpose(0, 2, 1) @ factor)).sum(1), 0))
+    share = rounding(channels + positions)
+    polar_norm = WHITENING_SLACK + share * min(channels, positions)
+    # Rounding in the centring and in the two products, by Cauchy–Schwarz on the sizes of their terms.
+    sizes = np.linalg.norm(factor, axis=1) * np.linalg.norm(factor, axis=(1, 2))[:, None] * polar_norm
+    drift = share * sizes + 8 * UNIT_ROUNDOFF * np.abs(mean) + UNDERFLOW
+    # Of n numbers that sum to zero, none has more than √(1 − 1/n) of their norm.
+    deviation = reach * polar_norm * math.sqrt(1 - 1 / positions) + 2 * drift
+    mean, deviation, drift = (part.astype(np.float32)[..., None, None] for part in (mean, deviation, drift))
+    return mean, deviation, drift
+
+
+def reference_bounds_graph(tail: onnx.ModelProto, classes: list[int]) -> onnx.ModelProto:
+    """The three parts of `coloured_range` and `own` to `rises` `[batch, len(classes)]` of the model's last stage.
+
+    `own` is a position in `classes`, given as a float.
+    """
+    graph = GraphBuilder("proof")
+    source = tail.graph.input[0]
+    shape = FeatureShape(*shape_of(source)[1:])
+    if shape.positions > MAX_PROVEN_POSITIONS:
+        raise UnsupportedOperatorError(f"a layer with more than {MAX_PROVEN_POSITIONS} positions is not bounded")
+    mean, deviation, drift = (graph.input(name, ["batch", shape.channels, 1, 1]) for name in ("mean", "range", "drift"))
+    own = graph.op("Cast", graph.input("own", ["batch"]), to=onnx.TensorProto.INT64)
+    low, high = graph.op("Sub", mean, deviation), graph.op("Add", mean, deviation)
+    whole_map = [1, 1, shape.height, shape.width]
+    known = {source.name: Interval(graph.op("Expand", low, whole_map), graph.op("Expand", high, whole_map))}
+
+    # Intervals forget that the features are centred, so a pool over the whole map is bounded here.
+    constants = constants_of(tail)
+    size = graph.op("Add", graph.op("Abs", mean), deviation)
+    error = graph.op("Add", drift, graph.op("Mul", size, rounding(shape.positions)))
+    for node in tail.graph.node:
+        if node.input[:1] == [source.name] and _pools_whole_map(node, shape, constants):
+            sides = [graph.op("Sub", mean, error), high if "Max" in node.op_type else graph.op("Add", mean, error)]
+            if attributes_of(node).get("keepdims") == 0:
+                sides = [graph.op("Flatten", side) for side in sides]
+            known[node.output[0]] = Interval(sides[0], sides[1])
+    rises = Bounds(graph, tail, known).rises(tail.graph.output[0].name, classes, own)
+    return graph.finish({"rises": (rises, ["batch", len(classes)])})
+
+
+def _pools_whole_map(node: onnx.NodeProto, shape: FeatureShape, constants: dict[str, Ints]) -> bool:
+    attributes = attributes_of(node)
+    if node.op_type in ("MaxPool", "AveragePool"):
+        plain = not any(attributes.get("pads", [])) and attributes.get("auto_pad", "NOTSET") in ("NOTSET", "VALID")
+        dense = all(step == 1 for step in attributes.get("dilations", []))
+        return plain and dense and attributes["kernel_shape"] == [shape.height, shape.width]
+    if node.op_type == "ReduceMean" and len(node.input) == 2 and node.input[1] in constants:
+        return sorted(constants[node.input[1]] % 4) == [2, 3]
+    return node.op_type in ("GlobalMaxPool", "GlobalAveragePool")

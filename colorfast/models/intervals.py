@@ -1,0 +1,162 @@
+"""Interval bounds of an ONNX graph, as another ONNX graph.
+
+An interval holds every value that the original graph can *compute* in float32, in any order of summation, and is
+itself computed in float32. Both certificates are made of these: the guide's over a ball of images, and that of the
+rest of the model over all that colouring can produce.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from colorfast.errors import UnsupportedOperatorError
+from colorfast.models.graph import GraphBuilder, attributes_of, constants_of
+
+UNIT_ROUNDOFF = 2.0**-24
+UNDERFLOW = 1e-30
+
+_REARRANGING = {"Flatten", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Identity", "MaxPool", "GlobalMaxPool"}
+_AVERAGING = {"AveragePool", "GlobalAveragePool", "ReduceMean"}
+
+
+def rounding(terms: int) -> float:
+    """Float32 error of a sum of `terms` products, as a share of the sum of their sizes.
+
+    One such sum errs by at most about `terms` roundoffs. Three are in play (the original's, the centre's and the
+    radius's), and the fourth share covers the few operations around them and the higher orders.
+    """
+    if terms * UNIT_ROUNDOFF > 0.05:
+        raise UnsupportedOperatorError(f"a sum of {terms} terms is too long to bound in float32")
+    return 4 * (terms + 4) * UNIT_ROUNDOFF
+
+
+@dataclass(frozen=True)
+class Interval:
+    low: str
+    high: str
+    non_negative: bool = False
+
+
+class Bounds:
+    """Adds to `graph` the bounds of `model`'s tensors, given the intervals of some of them in `known`."""
+
+    def __init__(self, graph: GraphBuilder, model: onnx.ModelProto, known: dict[str, Interval]) -> None:
+        self._graph, self._known = graph, dict(known)
+        self._constants = constants_of(model)
+        self._producers = {output: node for node in model.graph.node for output in node.output}
+
+    def rises(self, logits: str, classes: list[int], own: str) -> str:
+        """`[batch, len(classes)]`: how far each of those logits can rise above the one at position `own`.
+
+        The last layer's rows are subtracted before they are bounded, which is much tighter than bounding each logit.
+        """
+        op = self._graph.op
+        values, weight, bias = self._last_layer(logits, max(classes) + 1)
+        weight, bias = weight[classes], bias[classes]
+        centre = op("Gemm", op("Add", values.high, values.low), weight / 2, bias, transB=1)
+        share = rounding(weight.shape[1])
+        error = op("Gemm", self._size(values), share * np.abs(weight), share * np.abs(bias) + UNDERFLOW, transB=1)
+        column = op("Unsqueeze", own, [1])
+        differences = op("Abs", op("Sub", weight / 2, op("Gather", weight / 2, column)))
+        width = op("Unsqueeze", op("Sub", values.high, values.low), [2])
+        spread = op("Squeeze", op("MatMul", differences, width), [2])
+        own_low = op("GatherElements", op("Sub", centre, error), column, axis=1)
+        return op("Add", op("Sub", op("Add", centre, error), own_low), spread)
+
+    def _last_layer(self, logits: str, width: int) -> tuple[Interval, Any, Any]:
+        """Its input, weight `[outputs, inputs]` and bias. Logits that no dense layer made get an identity layer."""
+        node = self._producers[logits]
+        while node.op_type == "Identity" and node.input[0] in self._producers:
+            node = self._producers[node.input[0]]
+        if node.op_type == "Gemm":
+            return self.of(node.input[0]), *self._dense(node)
+        values = self.of(logits)
+        first = (self._graph.op("Slice", side, [0], [width], [1]) for side in (values.low, values.high))
+        return Interval(next(first), next(first)), np.eye(width), np.zeros(width)
+
+    def of(self, tensor: str) -> Interval:
+        if tensor not in self._known:
+            node = self._producers.get(tensor)
+            if node is None or tensor != node.output[0]:
+                raise UnsupportedOperatorError(f"no bounds for the tensor {tensor}")
+            self._known[tensor] = self._through(node)
+        return self._known[tensor]
+
+    def _through(self, node: onnx.NodeProto) -> Interval:
+        op, kind, attributes = self._graph.op, node.op_type, attributes_of(node)
+        if node.domain not in ("", "ai.onnx"):
+            raise UnsupportedOperatorError(f"no bounds for the operator {node.domain}.{kind}")
+        if kind in ("Add", "Sub", "Mul", "Div"):
+            return self._arithmetic(node)
+        if kind in ("Gemm", "MatMul"):
+            weight, bias = self._dense(node)
+            return self._linear(self.of(node.input[0]), "Gemm", weight, bias, {"transB": 1})
+        if kind == "Conv":
+            weight, *rest = self._operands(node)
+            return self._linear(self.of(node.input[0]), kind, weight, *rest or [np.zeros(len(weight))], attributes)
+        if kind not in {"Relu", "Clip", *_REARRANGING, *_AVERAGING}:
+            raise UnsupportedOperatorError(f"no bounds for the operator {kind}")
+        values, operands = self.of(node.input[0]), self._operands(node)
+        low, high = (op(kind, side, *operands, **attributes) for side in (values.low, values.high))
+        if kind in _AVERAGING:
+            # The number of terms is not known here. No map that a model is cut at has more than these.
+            return self._widened(Interval(low, high), op(kind, self._size(values), *operands, **attributes), 2**14)
+        if kind == "Clip":
+            return Interval(low, high, len(operands) == 2 and min(operands) >= 0)
+        return Interval(low, high, kind == "Relu" or values.non_negative)
+
+    def _operands(self, node: onnx.NodeProto) -> list[Any]:
+        """The inputs after the first, which must be constants."""
+        names = list(node.input[1:])
+        while names and not names[-1]:
+            names.pop()
+        if not all(name in self._constants for name in names):
+            raise UnsupportedOperatorError(f"no bounds for {node.op_type} with operands that are not constant")
+        return [self._constants[name] for name in names]
+
+    def _dense(self, node: onnx.NodeProto) -> tuple[Any, Any]:
+        attributes = attributes_of(node)
+        weight, *rest = self._operands(node)
+        if attributes.get("transA") or weight.ndim != 2:
+            raise UnsupportedOperatorError(f"no bounds for this form of {node.op_type}")
+        weight = attributes.get("alpha", 1.0) * (weight if attributes.get("transB") else weight.T)
+        bias = attributes.get("beta", 1.0) * rest[0].reshape(-1) if rest else 0.0
+        return weight, np.broadcast_to(bias, len(weight))
+
+    def _linear(self, values: Interval, kind: str, weight: Any, bias: Any, attributes: dict[str, Any]) -> Interval:
+        op, share = self._graph.op, rounding(weight[0].size)
+        if values.non_negative:
+            width = op("Sub", op("Mul", values.high, 1 + 2 * share), values.low)
+        else:
+            width = op("Add", op("Sub", values.high, values.low), op("Mul", self._size(values), 2 * share))
+        centre = op(kind, op("Add", values.high, values.low), weight / 2, bias, **attributes)
+        radius = op(kind, width, np.abs(weight) / 2, share * np.abs(bias) + UNDERFLOW, **attributes)
+        return Interval(op("Sub", centre, radius), op("Add", centre, radius))
+
+    def _arithmetic(self, node: onnx.NodeProto) -> Interval:
+        op, kind = self._graph.op, node.op_type
+        first, second = (self._operand(name) for name in node.input)
+        if kind == "Div" and not np.all(self._constants.get(node.input[1], 0)):
+            raise UnsupportedOperatorError("no bounds for Div by anything but a constant other than zero")
+        corners = [op(kind, a, b) for a in (first.low, first.high) for b in (second.low, second.high)]
+        result = Interval(op("Min", *corners), op("Max", *corners))
+        size = op("Add", self._size(first), self._size(second)) if kind in ("Add", "Sub") else self._size(result)
+        # A runtime may fold this node into the sum before it, where a bias rounds with every term.
+        return self._widened(result, size, 2**14)
+
+    def _operand(self, name: str) -> Interval:
+        if name not in self._constants:
+            return self.of(name)
+        value = self._graph.constant(self._constants[name])
+        return Interval(value, value)
+
+    def _size(self, values: Interval) -> str:
+        op = self._graph.op
+        return values.high if values.non_negative else op("Max", values.high, op("Neg", values.low))
+
+    def _widened(self, values: Interval, size: str, terms: int) -> Interval:
+        op = self._graph.op
+        error = op("Add", op("Mul", size, rounding(terms)), UNDERFLOW)
+        return Interval(op("Sub", values.low, error), op("Add", values.high, error))

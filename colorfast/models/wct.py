@@ -1,0 +1,134 @@
+"""Whitening and colouring, as one graph of matrix products that every runtime can run and differentiate.
+
+Features are a matrix X of C channels by n positions. With X centred, the paper's whitening is √(n − 1) times the polar
+factor P of X (X with its singular values set to 1). A reference with centred features U S Vᵀ is kept as its mean and
+the factor F = U √S, and the paper's coloured features are then F Fᵀ P + mean. No C × C matrix is formed unless C < n.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from colorfast.arrays import Floats
+from colorfast.models.graph import GraphBuilder
+
+RESOLUTION = 1e-3
+"""Directions weaker than this share of the features' norm are only partly whitened, as with a ridge on the covariance."""
+
+# Steps taken on the small Gram matrix before going back to X. More at a time would lose weak directions to rounding.
+# The lone last step maps every singular value up to 2 to at most 1, which is what the certificate rests on.
+_ROUNDS = (5, 4, 1)
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class FeatureShape:
+    channels: int
+    height: int
+    width: int
+
+    @property
+    def positions(self) -> int:
+        return self.height * self.width
+
+    @property
+    def rank(self) -> int:
+        return min(self.channels, self.positions - 1)
+
+    @property
+    def statistics_size(self) -> int:
+        """One reference's statistics are rows of C numbers: the mean, then the columns of F."""
+        return (1 + self.rank) * self.channels
+
+
+def statistics_of(features: Floats) -> Floats:
+    """Features `[batch, C, H, W]` as statistics `[batch, 1 + rank, C]`."""
+    shape = FeatureShape(*features.shape[1:])
+    values = features.reshape(len(features), shape.channels, -1).astype(np.float64)
+    mean = values.mean(2, keepdims=True)
+    directions, strengths, _ = np.linalg.svd(values - mean, full_matrices=False)
+    factor = (directions * np.sqrt(strengths)[:, None])[..., : shape.rank]
+    return np.ascontiguousarray(np.concatenate([mean, factor], 2).transpose(0, 2, 1), np.float32)
+
+
+def whitening_graph(shape: FeatureShape) -> onnx.ModelProto:
+    """`features` to `whitened`, both `[batch, C, H, W]`, the latter with the paper's unit covariance."""
+    graph = GraphBuilder("whitening")
+    dimensions: list[int | str] = ["batch", shape.channels, shape.height, shape.width]
+    whitened = graph.op("Mul", _polar(graph, graph.input("features", dimensions), shape), math.sqrt(shape.positions - 1))
+    return graph.finish({"whitened": (graph.op("Reshape", whitened, [-1, *dimensions[1:]]), dimensions)})
+
+
+def wct_graph(shape: FeatureShape) -> onnx.ModelProto:
+    """`features` `[batch, C, H, W]` and `statistics` `[batch, 1 + rank, C]` to `refined` features."""
+    graph = GraphBuilder("wct")
+    dimensions: list[int | str] = ["batch", shape.channels, shape.height, shape.width]
+    polar = _polar(graph, graph.input("features", dimensions), shape)
+    statistics = graph.input("statistics", ["batch", 1 + shape.rank, shape.channels])
+    mean = graph.op("Reshape", graph.op("Slice", statistics, [0], [1], [1]), [-1, shape.channels, 1])
+    factor = graph.op("Slice", statistics, [1], [1 + shape.rank], [1])
+    coloured = graph.op("MatMul", _transposed(graph, factor), graph.op("MatMul", factor, polar))
+    refined = graph.op("Reshape", graph.op("Add", coloured, mean), [-1, *dimensions[1:]])
+    return graph.finish({"refined": (refined, dimensions)})
+
+
+def _transposed(graph: GraphBuilder, matrix: str) -> str:
+    return graph.op("Transpose", matrix, perm=[0, 2, 1])
+
+
+def _polar(graph: GraphBuilder, features: str, shape: FeatureShape) -> str:
+    """The centred polar factor `[batch, C, n]`: finite, with singular values of at most 1, whatever `features` holds."""
+    tall = shape.channels >= shape.positions
+    identity = np.eye(min(shape.channels, shape.positions))
+
+    def centred(matrix: str) -> str:
+        return graph.op("Sub", matrix, graph.op("ReduceMean", matrix, [2]))
+
+    def gram_of(matrix: str) -> str:
+        turned = _transposed(graph, matrix)
+        return graph.op("MatMul", turned, matrix) if tall else graph.op("MatMul", matrix, turned)
+
+    x = graph.op("Reshape", features, [-1, shape.channels, shape.positions])
+    x = graph.op("Where", graph.op("LessOrEqual", graph.op("Abs", x), _FLOAT_MAX), x, 0.0)
+    x = graph.op("Div", x, graph.op("Max", graph.op("ReduceMax", graph.op("Abs", x), [1, 2]), 1e-30))
+    # Taking the first position off first makes a constant channel exactly zero, so that no rounding gets whitened.
+    x = centred(graph.op("Sub", x, graph.op("Slice", x, [0], [1], [2])))
+
+    coefficients = _coefficients()
+    for number, steps in enumerate(_ROUNDS):
+        gram, product = gram_of(x), None
+        if number == 0:
+            # The Gram matrix's Frobenius norm is at least its largest eigenvalue. The floor keeps gradients finite.
+            size = graph.op("Sqrt", graph.op("Add", graph.op("ReduceSumSquare", gram, [1, 2]), 1e-24))
+            gram = graph.op("Div", gram, size)
+        for step in range(steps):
+            linear, cubic = next(coefficients)
+            update = graph.op("Sub", linear * identity, graph.op("Mul", gram, cubic))
+            product = graph.op("MatMul", product, update) if product else update
+            if step + 1 < steps:
+                gram = graph.op("MatMul", update, graph.op("MatMul", gram, update))
+        if number == 0:
+            product = graph.op("Div", product, graph.op("Sqrt", size))
+        x = centred(graph.op("MatMul", x, product) if tall else graph.op("MatMul", product, x))
+    # The proof does not trust the iteration. ‖G² − G‖ ≤ 6 shows that no singular value was above √3 before the last
+    # step. If one was, the features become zero, which every reference's proof covers too.
+    excess = graph.op("ReduceSumSquare", graph.op("Sub", graph.op("MatMul", gram, gram), gram), [1, 2])
+    return graph.op("Where", graph.op("LessOrEqual", excess, 36.0), x, 0.0)
+
+
+def _coefficients() -> Iterator[tuple[float, float]]:
+    """(a, b) for each Newton–Schulz step s ← a s − b s³.
+
+    Each step is the plain one, 1.5 s − 0.5 s³, on a stretched s, chosen so that both ends of the range that still
+    holds singular values land on the same point (Chen and Chow, 2014). Weak directions then grow 2.6 times a step.
+    """
+    low, high = RESOLUTION, 1.01  # Room above 1 for rounding.
+    for _ in range(sum(_ROUNDS) - 1):
+        stretch = math.sqrt(3 / (low**2 + low * high + high**2))
+        linear, cubic = 1.5 * stretch, 0.5 * stretch**3
+        yield linear, cubic
+        low, high = linear * low - cubic * low**3, 1.001
+    yield 1.5, 0.5

@@ -1,0 +1,100 @@
+"""The nearest reference within a group, by FAISS.
+
+With a guide each class is a group, and otherwise all references are one. A group is one inverted list and is searched
+exactly, unless it is too large to scan, when it is split into cells of which the nearest are searched. Either way no
+search leaves its group, which a certificate needs.
+"""
+
+import math
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import faiss
+import numpy as np
+from faiss.contrib.ivf_tools import add_preassigned
+
+from colorfast.arrays import Floats, Ints
+from colorfast.bundle.storage import Bundle
+
+SCAN_LIMIT = 2_500_000
+"""Numbers that one search may read: about half a millisecond."""
+MAX_PROBES = 32
+
+
+@dataclass(frozen=True)
+class IndexData:
+    """Plain arrays, so that opening a bundle never runs FAISS's own deserialiser."""
+
+    keys: Floats
+    """`[references, size]`"""
+    cells: Ints
+    """Each reference's cell."""
+    centroids: Floats
+    """`[cells, size]`"""
+    cell_groups: Ints
+
+    @classmethod
+    def partition(cls, keys: Floats, groups: Ints, scan_limit: int = SCAN_LIMIT) -> Self:
+        cells, centroids, cell_groups = np.zeros(len(keys), np.int64), [], list[int]()
+        for group in range(groups.max() + 1):
+            members = np.flatnonzero(groups == group)
+            own = np.ascontiguousarray(keys[members])
+            cells[members] = len(cell_groups)
+            found = own.mean(0, keepdims=True)
+            if own.size > scan_limit:
+                means = faiss.Kmeans(
+                    own.shape[1], math.isqrt(len(own)), niter=10, min_points_per_centroid=1, max_points_per_centroid=64
+                )
+                means.train(own)
+                used, assigned = np.unique(means.assign(own)[1], return_inverse=True)
+                cells[members] += assigned
+                found = means.centroids[used]
+            centroids.append(found)
+            cell_groups += [group] * len(found)
+        return cls(keys, cells, np.concatenate(centroids), np.array(cell_groups))
+
+    def save(self, folder: Path) -> None:
+        for field in fields(self):
+            np.save(folder / f"index-{field.name}.npy", getattr(self, field.name))
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Self:
+        return cls(*(np.load(bundle.file(f"index-{field.name}.npy"), mmap_mode="r") for field in fields(cls)))
+
+
+class ReferenceIndex:
+    def __init__(self, data: IndexData) -> None:
+        self.groups: Ints = np.asarray(data.cell_groups[data.cells])
+        """Each reference's group."""
+        self._fallback = np.unique(self.groups, return_index=True)[1]
+        self.exact = len(data.centroids) == len(self._fallback)
+        probes = 1 if self.exact else int(np.clip(SCAN_LIMIT * len(data.centroids) // data.keys.size, 2, MAX_PROBES))
+        self._cells = _lists(data.centroids, data.cell_groups, 1)
+        self._references = _lists(data.keys, data.cells, probes)
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def search(self, queries: Floats, groups: Ints) -> tuple[Ints, Floats]:
+        """Each query's reference and its distance. A query with no neighbour, such as NaN, gets its group's first."""
+        faiss.omp_set_num_threads(1)  # Per thread. The cores belong to the network's runtime.
+        lists = groups[:, None]
+        if not self.exact:
+            lists = self._cells.search_preassigned(queries, self._references.nprobe, lists, None)[1]
+        squared, found = (part[:, 0] for part in self._references.search_preassigned(queries, 1, lists, None))
+        return np.where(found < 0, self._fallback[groups], found), np.sqrt(squared)
+
+
+def recall(index: ReferenceIndex, keys: Floats, queries: Floats, groups: Ints) -> float:
+    """The share of `queries` for which `index` finds a reference as near as an exact search of `keys` does."""
+    exact = _lists(keys, index.groups, 1).search_preassigned(queries, 1, groups[:, None], None)[0][:, 0]
+    return float(np.mean(index.search(queries, groups)[1] <= np.sqrt(exact) * (1 + 1e-5)))
+
+
+def _lists(vectors: Floats, assignment: Ints, probes: int) -> Any:
+    size, count = vectors.shape[1], int(assignment.max()) + 1
+    index = faiss.IndexIVFFlat(faiss.IndexFlatL2(size), size, count)
+    index.is_trained, index.nprobe = True, probes
+    add_preassigned(index, np.ascontiguousarray(vectors), np.ascontiguousarray(assignment))
+    return index

@@ -1,0 +1,70 @@
+"""Train a guide with interval bound propagation."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from colorfast.arrays import Ints, Pixels
+from colorfast.training.augment import jitter
+from colorfast.training.guide_network import Convolution, GuideNetwork
+from colorfast.training.loop import Schedule, fit
+
+# Compiling takes about a minute, which only a long run on a GPU earns back.
+COMPILE_FROM_IMAGES = 3_000_000
+
+
+@dataclass(frozen=True)
+class GuideRecipe:
+    epochs: int = 20
+    batch_size: int = 512
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.02
+    radius_factor: float = 1.1
+    """The training radius over the served one."""
+    ramp_up: float = 0.35
+    """The share of training over which the radius grows from 0."""
+    clean_weight: float = 0.2
+    give_up: float = 0.3
+    """0 is cross entropy. Toward 1, the loss stops spending the small network on images that it cannot certify."""
+    margin: float = 0.5
+    jitter: float = 0.5
+    levels: int = 4
+    convolutions: tuple[Convolution, ...] = ((32, 4, 2), (48, 3, 1), (64, 3, 2), (96, 3, 1), (96, 3, 2))
+    embedding: int = 384
+    seed: int = 0
+
+
+def train_guide(
+    pixels: Pixels, labels: Ints, epsilon: float, recipe: GuideRecipe, device: str, checkpoint: Path | None = None
+) -> GuideNetwork:
+    """A guide for labels 0 to `labels.max()`, robust to a change of `epsilon` in every pixel."""
+    torch.manual_seed(recipe.seed)
+    classes = int(labels.max()) + 1
+    radius = min(epsilon * recipe.radius_factor, (epsilon + 0.5) / 2)
+    guide = GuideNetwork(pixels.shape[1:], classes, radius, recipe.levels, recipe.convolutions, recipe.embedding)
+    guide.to(device)
+    images, targets = torch.tensor(pixels, device=device), torch.tensor(labels, device=device)
+    bounds = guide.forward
+    if device == "cuda" and recipe.epochs * len(labels) >= COMPILE_FROM_IMAGES:
+        bounds = torch.compile(bounds, dynamic=False)
+
+    def loss(batch: Tensor, progress: Tensor) -> Tensor:
+        # An untrained network widens a ball a thousandfold, so the radius has to start very slowly.
+        grown = (progress / recipe.ramp_up).clamp(max=1)
+        grown = grown**4 * (5 - 4 * grown)
+        own = targets[batch]
+        logits, rises = bounds(jitter(images[batch] / 255, recipe.jitter), own, radius * grown)
+        # A certificate needs every rival a margin below. A clean answer only needs the label on the shortlist.
+        head_start = recipe.margin * torch.zeros_like(logits).scatter_(1, own[:, None], 1.0)
+        robust = functional.cross_entropy(rises - head_start, own, reduction="none")
+        clean = functional.cross_entropy(logits + head_start, own)
+        softening = 1e-3 + recipe.give_up * (4 * progress - 2).clamp(0, 1)
+        robust = (-torch.expm1(-softening * robust) / softening).mean()
+        return torch.lerp(clean, robust, (1 - recipe.clean_weight) * (10 * progress / recipe.ramp_up).clamp(max=1) ** 2)
+
+    schedule = Schedule(recipe.epochs, recipe.batch_size, recipe.learning_rate, recipe.weight_decay, seed=recipe.seed)
+    fit(guide, loss, len(labels), schedule, "Training the guide", checkpoint)
+    return guide
