@@ -41,7 +41,8 @@ class Attacker:
     """Each attack tries to change the clean answer of those `targets` whose answer no earlier attack has changed."""
 
     def __init__(self, twin: Twin, votes: Votes, trial: Trial, targets: Bools, steps: int, seed: int = 0) -> None:
-        self.twin, self.votes, self.trial, self.targets, self.steps = twin, votes, trial, targets, steps
+        self.twin, self.votes, self.trial, self.steps = twin, votes, trial, steps
+        self.targets = np.zeros_like(targets)
         self.spec = trial.defense.spec
         self.not_finite = 0
         """Gradients so far that held a NaN or an infinity."""
@@ -51,9 +52,13 @@ class Attacker:
         # The point so far at which the key is nearest to giving way, and its votes there. Joint attacks start from it.
         self._closest = twin.put(trial.images)
         self._clean_votes = self._closest.new_zeros(len(targets), len(self._classes))
-        for rows in chunks(np.flatnonzero(targets), trial.images):
-            self._clean_votes[rows] = self._plain_votes(self._closest[rows])
         self._closest_votes = self._clean_votes.clone()
+        self.add_targets(targets)
+
+    def add_targets(self, targets: Bools) -> None:
+        for rows in chunks(np.flatnonzero(targets & ~self.targets), self.trial.images):
+            self._clean_votes[rows] = self._closest_votes[rows] = self._plain_votes(self._closest[rows])
+        self.targets |= targets
 
     def _plain_votes(self, images: Tensor) -> Tensor:
         return self.votes(self.twin.key_without_gradients(images))
@@ -61,14 +66,15 @@ class Attacker:
     def _votes(self, images: Tensor, decay: float) -> Tensor:
         return self.votes(self.twin.key(images, decay if self.spec.key == "guide" else None))
 
-    def _rivals(self, votes: Tensor, count: int) -> Tensor:
-        """`[count, images]`, the strongest first."""
-        return _without(votes, self._own).topk(min(count, votes.shape[1] - 1)).indices.T
+    def _rivals(self, votes: Tensor, count: int, besides: Ints) -> Tensor:
+        """`[count, images]`: the classes other than the outputs `besides`, the strongest first."""
+        others = votes.masked_fill(self._classes == self.twin.put(besides)[:, None], -torch.inf)
+        return others.topk(min(count, votes.shape[1] - 1)).indices.T
 
     @cached_property
     def _vote_scale(self) -> float:
         """A typical clean lead, by which keys of any scale are weighed alike against the model."""
-        return max(float(_lead(self._clean_votes, self._own)[self.targets].abs().median()), 1e-6)
+        return max(float(_lead(self._clean_votes, self._own)[self.targets.tolist()].abs().median()), 1e-6)
 
     def on_key(self) -> None:
         """PGD on the key's margin."""
@@ -92,7 +98,7 @@ class Attacker:
 
             return objective
 
-        for rival in self._rivals(self._clean_votes, rivals):
+        for rival in self._rivals(self._clean_votes, rivals, self.trial.clean.class_ids):
             self._climb(toward(rival), self._random_start, auto=True)
 
     def square(self, queries: int) -> None:
@@ -122,8 +128,9 @@ class Attacker:
 
             return objective
 
-        for rival in self._rivals(self._closest_votes, rivals):
-            done = self.trial.slipped if unflagged else self.trial.changed
+        trial = self.trial
+        besides, done = (trial.labels, trial.slipped) if unflagged else (trial.clean.class_ids, trial.changed)
+        for rival in self._rivals(self._closest_votes, rivals, besides):
             self._climb(toward(rival), lambda rows, _: self._closest[rows], done=done)
 
     def through_whitening(self, steps: int) -> None:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from colorfast.arrays import Bools, Floats, Ints
+from colorfast.arrays import Bools, Floats, Ints, Pixels
 from colorfast.defense import Defense, Verdicts
 
 _CHUNK_VALUES = 2**19
 _CHUNK_IMAGES = 256
 
 
-def chunks(rows: Ints, images: Floats) -> list[Ints]:
+def chunks(rows: Ints, images: Floats | Pixels) -> list[Ints]:
     """`rows` in parts small enough that a backward pass over such `images` fits in memory."""
     size = int(np.clip(_CHUNK_VALUES // np.prod(images.shape[1:]), 1, _CHUNK_IMAGES))
     return [rows[start : start + size] for start in range(0, len(rows), size)]
@@ -17,6 +17,16 @@ def chunks(rows: Ints, images: Floats) -> list[Ints]:
 
 def judge(defense: Defense, images: Floats, epsilon: float = 0.0) -> Verdicts:
     return Verdicts.join([defense.defend(images[rows], epsilon) for rows in chunks(np.arange(len(images)), images)])
+
+
+def undefended_ids(defense: Defense, images: Floats) -> Ints:
+    parts = chunks(np.arange(len(images)), images)
+    return np.concatenate([defense.undefended(images[rows]).argmax(1) for rows in parts])
+
+
+def ball(images: Floats, epsilon: float) -> tuple[Floats, Floats]:
+    """The least and the greatest value that an attacker may give each pixel."""
+    return np.clip(images - np.float32(epsilon), 0, 1), np.clip(images + np.float32(epsilon), 0, 1)
 
 
 def flagged(found: Verdicts) -> Bools:
@@ -28,7 +38,7 @@ class Trial:
 
     def __init__(self, defense: Defense, images: Floats, labels: Ints, epsilon: float) -> None:
         self.defense, self.images, self.labels, self.epsilon = defense, images, labels, epsilon
-        self.low, self.high = (np.clip(images + np.float32(side * epsilon), 0, 1) for side in (-1, 1))
+        self.low, self.high = ball(images, epsilon)
         self.clean = judge(defense, images, epsilon)
         self.right: Bools = self.clean.class_ids == labels
         self.changed = np.zeros(len(images), bool)
