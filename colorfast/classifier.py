@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from colorfast.arrays import Floats, to_unit
-from colorfast.bundle.classifier import Threat
+from colorfast.bundle.classifier import Threat, display_name
 from colorfast.bundle.storage import Bundle, open_bundle
 from colorfast.defense import Defense
 from colorfast.errors import InvalidInputError
@@ -27,7 +27,7 @@ _BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
 _BATCH_IMAGES = {"cpu": 32, "cuda": 1024}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Answer:
     """docs/api.md explains each field. The flags are `None` on an undefended answer."""
 
@@ -41,6 +41,9 @@ class Answer:
     suspicious: bool | None = None
     unfamiliar: bool | None = None
     outside_references: bool | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
 
 
 class Classifier:
@@ -56,6 +59,7 @@ class Classifier:
         runtime = select_runtime(device) if isinstance(device, str) else device
         self.defense = Defense(self.bundle, runtime, statistics)
         self.spec = self.defense.spec
+        self.labels = [display_name(label) for label in self.spec.labels]
         self._covered = set(self.spec.classes)
         pixels = self.spec.preprocessing.height * self.spec.preprocessing.width
         self.batch_size = int(np.clip(_BATCH_PIXELS[runtime.device] // pixels, 1, _BATCH_IMAGES[runtime.device]))
@@ -103,20 +107,21 @@ class Classifier:
 
     def answer(self, images: Floats, defended: bool, radii: Sequence[float]) -> list[Answer]:
         """One batch of preprocessed images, each with the radius to certify."""
-        spec = self.spec
-        origin = spec.threat, self.bundle.name, self.bundle.digest
+        origin = self.spec.threat, self.bundle.name, self.bundle.digest
         if not defended:
             best = self.defense.undefended(images).argmax(1).tolist()
-            return [Answer(spec.labels[class_id], class_id, False, 0.0, *origin) for class_id in best]
+            return [Answer(self.labels[class_id], class_id, False, 0.0, *origin) for class_id in best]
         found = self.defense.defend(images, np.array(radii, np.float32))
         columns = found.class_ids, found.certified, found.suspicious, found.unfamiliar, found.undefended_ids
         return [
-            Answer(spec.labels[own], own, True, radius * certified, *origin, odd, far, plain not in self._covered)
+            Answer(self.labels[own], own, True, radius * certified, *origin, odd, far, plain not in self._covered)
             for radius, own, certified, odd, far, plain in zip(radii, *(part.tolist() for part in columns), strict=True)
         ]
 
 
 def _picture(array: np.ndarray[Any, Any]) -> Image.Image:
     if array.dtype != np.uint8 or not array.size or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise InvalidInputError(f"a picture is uint8 [H, W] or [H, W, C], and this is {array.dtype} {list(array.shape)}")
+        raise InvalidInputError(
+            f"a picture is uint8 [H, W] or [H, W, C], and this is {array.dtype} {list(array.shape)}"
+        )
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)

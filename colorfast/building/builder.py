@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from pydantic import ValidationError
 from tqdm import tqdm
 
 from colorfast.arrays import Floats, to_unit
@@ -19,15 +18,15 @@ from colorfast.building import checks
 from colorfast.building.calibration import alarm_threshold, choose_margin
 from colorfast.building.corpus import Corpus
 from colorfast.building.key import make_key, plan_key
-from colorfast.building.labels import display_name, match_classes, read_labels
-from colorfast.building.options import BuildOptions
+from colorfast.building.labels import match_classes, read_labels
+from colorfast.building.options import BuildOptions, parse_options
 from colorfast.building.quantise import quantise_encoder, quantise_front
 from colorfast.building.references import ReferencePicker, References, make_prover
 from colorfast.building.sources import ModelSource, input_size, load_source, preprocessing_of
 from colorfast.bundle.classifier import FRONT_INT8, KEY, KEY_INT8, SEEN_IMAGES, ClassifierSpec, Layer, stage_file
 from colorfast.bundle.storage import Bundle, Draft, file_checksum
 from colorfast.defense import Defense, Verdicts, load_key
-from colorfast.errors import BuildError, UnsupportedOperatorError, explain
+from colorfast.errors import BuildError, UnsupportedOperatorError
 from colorfast.images.datasets import Dataset, open_dataset
 from colorfast.models.certificate import guide_bounds_graph
 from colorfast.models.device import select_runtime
@@ -45,11 +44,7 @@ CALIBRATION_BATCHES = 8
 
 def build(model: ModelSource, images: str | Path, out: str | Path, **options: Any) -> Bundle:
     """Builds a bundle that defends `model`, with references from `images`. `options` are those of `BuildOptions`."""
-    try:
-        checked = BuildOptions(**options)
-    except ValidationError as error:
-        raise BuildError(explain(error)) from error
-    return _Build(model, Path(images), Path(out), checked).run()
+    return _Build(model, Path(images), Path(out), parse_options(options)).run()
 
 
 class _Build:
@@ -65,9 +60,8 @@ class _Build:
         self.cuts = self.network.find_cuts(options.layers)
         outputs = shape_of(self.network.model.graph.output[0])[1]
         named = self.source.labels | (read_labels(options.labels, outputs) if options.labels else {})
-        labels = [named.get(output, str(output)) for output in range(outputs)]
-        class_outputs = match_classes(dataset.class_names, labels)
-        self.labels = [display_name(label) for label in labels]
+        self.labels = [named.get(output, str(output)) for output in range(outputs)]
+        class_outputs = match_classes(dataset.class_names, self.labels)
 
         self.recipe: dict[str, Any] = {
             "colorfast": version("colorfast"),
@@ -80,9 +74,13 @@ class _Build:
         }
         inputs = {
             # The limits only judge the result, so a build that they refused goes on from its work when they change.
-            "options": options.model_dump(mode="json", exclude={"threat", "max_accuracy_loss", "min_accuracy", "margin"}),
+            "options": options.model_dump(
+                mode="json", exclude={"threat", "max_accuracy_loss", "min_accuracy", "margin"}
+            ),
             "model": hashlib.sha256(self.network.model.SerializeToString()).hexdigest(),
-            "keys": [file_checksum(Path(file)) for file in (options.guide, options.key) if file and Path(file).is_file()],
+            "keys": [
+                file_checksum(Path(file)) for file in (options.guide, options.key) if file and Path(file).is_file()
+            ],
             "images": _identity(dataset),
             "outputs": class_outputs,
         }
@@ -231,7 +229,9 @@ class _Build:
         ]
         undefended, defended, certified = map(_percent, hits)
         before, after = _percent(right[: len(attacked)]), _percent(held)
-        return spec, checks.HeldOutFigures(len(truth), undefended, defended, certified, len(held), before, after, classes)
+        return spec, checks.HeldOutFigures(
+            len(truth), undefended, defended, certified, len(held), before, after, classes
+        )
 
 
 def _percent(hits: Any) -> float:

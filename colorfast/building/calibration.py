@@ -16,7 +16,9 @@ def choose_margin(votes: Floats, rises: Floats, logits: Floats, own: Ints) -> fl
     """The margin with the best clean accuracy among those that cost at most a point of certified accuracy."""
     winners = votes.argmax(1)
     certified = [np.mean(stays_ahead(rises, winners, margin) & (winners == own)) for margin in MARGINS]
-    affordable = [margin for margin, share in zip(MARGINS, certified, strict=True) if certified[0] - share <= CERTIFIED_COST]
+    affordable = [
+        margin for margin, share in zip(MARGINS, certified, strict=True) if certified[0] - share <= CERTIFIED_COST
+    ]
     return max(affordable, key=lambda margin: np.mean(choose(votes, logits, margin) == own))
 
 

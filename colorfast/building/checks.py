@@ -24,7 +24,11 @@ _COMMON_PREPROCESSING: dict[str, dict[str, Any]] = {
     "--mean 0.5 --std 0.5": {"mean": (0.5,), "std": (0.5,)},
     "--mean 0.1307 --std 0.3081": {"mean": (0.1307,), "std": (0.3081,)},
     "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225": _IMAGENET,
-    "--bgr --scale 255 --mean 103.939,116.779,123.68": {"bgr": True, "scale": 255.0, "mean": (103.939, 116.779, 123.68)},
+    "--bgr --scale 255 --mean 103.939,116.779,123.68": {
+        "bgr": True,
+        "scale": 255.0,
+        "mean": (103.939, 116.779, 123.68),
+    },
 }
 
 

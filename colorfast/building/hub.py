@@ -114,4 +114,8 @@ def _transformers_sizing(settings: dict[str, Any]) -> tuple[tuple[int, int], dic
         final = sides(settings["crop_size"])
         fraction, keeps_aspect = min(final[0] / sides(size)[0], 1.0), keeps_aspect or isinstance(size, int)
     interpolation = _RESAMPLING.get(settings.get("resample", 2), "bilinear")
-    return final, {"fit": "crop" if keeps_aspect else "stretch", "crop_fraction": fraction, "interpolation": interpolation}
+    return final, {
+        "fit": "crop" if keeps_aspect else "stretch",
+        "crop_fraction": fraction,
+        "interpolation": interpolation,
+    }

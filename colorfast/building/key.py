@@ -39,9 +39,13 @@ def plan_key(options: BuildOptions, preprocessing: Preprocessing) -> KeyPlan:
     name = options.key or ("guide" if small or options.guide else DEFAULT_ENCODER)
     if name == "guide":
         if options.epsilon is None:
-            raise BuildError("a guide is trained for one radius; give it with --epsilon, such as 0.1 on the 0 to 1 scale")
+            raise BuildError(
+                "a guide is trained for one radius; give it with --epsilon, such as 0.1 on the 0 to 1 scale"
+            )
         if not small and not options.guide:
-            raise BuildError(f"a guide is for images of up to {GUIDE_MAX_SIDE} pixels a side; use an encoder as the key")
+            raise BuildError(
+                f"a guide is for images of up to {GUIDE_MAX_SIDE} pixels a side; use an encoder as the key"
+            )
         return KeyPlan("guide", name, options.epsilon)
     if options.guide or options.guide_settings or options.margin is not None:
         raise BuildError(f"--guide, --guide-setting and --margin are for the guide key, and the key is {name}")
@@ -80,7 +84,9 @@ def _checked_guide(path: Path, corpus: Corpus) -> onnx.ModelProto:
     return guide
 
 
-def _trained_guide(epsilon: float, options: BuildOptions, corpus: Corpus, device: str, scratch: Path) -> onnx.ModelProto:
+def _trained_guide(
+    epsilon: float, options: BuildOptions, corpus: Corpus, device: str, scratch: Path
+) -> onnx.ModelProto:
     defaults = {"epochs": min(math.ceil(DEFAULT_GUIDE_IMAGES[device] / len(corpus.training)), 200)}
     if unknown := options.guide_settings.keys() - asdict(GuideRecipe()).keys():
         raise BuildError(f"a guide has no setting {min(unknown)}; it has {', '.join(asdict(GuideRecipe()))}")

@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from colorfast.bundle.classifier import WORDNET_LABEL, display_name
 from colorfast.errors import BuildError
 from colorfast.images.datasets import read_text
 
-_WORDNET = re.compile(r"(n\d{8})[\s,;:]+(.+)")
 _NUMBERED = re.compile(r"(\d+)(?:\s*[,;:=|\t]\s*|[.)]?\s+)(\S.*)")
 _HEADER = re.compile(r"(id|index|class_?id|output)\W+(name|label|class|class_?name)", re.IGNORECASE)
 
@@ -49,17 +49,12 @@ def _from_lines(path: Path, text: str, outputs: int) -> dict[int, str]:
     return {number: line.strip('"') for number, line in enumerate(lines)}
 
 
-def display_name(label: str) -> str:
-    """Without a leading WordNet id."""
-    return match[2] if (match := _WORDNET.fullmatch(label)) else label
-
-
 def match_classes(class_names: list[str], labels: list[str]) -> list[int]:
     """The output for each class: by its label, a comma-separated synonym, its WordNet id, or else its number."""
     exact, loose = defaultdict(set), defaultdict(set)
     for output, label in enumerate(labels):
         exact[label].add(output)
-        wordnet = _WORDNET.fullmatch(label)
+        wordnet = WORDNET_LABEL.fullmatch(label)
         for alias in (label, display_name(label), *display_name(label).split(","), *([wordnet[1]] if wordnet else [])):
             loose[_folded(alias)].add(output)
     found = [exact.get(name) or loose.get(_folded(name), set()) for name in class_names]

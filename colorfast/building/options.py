@@ -1,11 +1,13 @@
 """What a user can say about a build. docs/building.md explains each option."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from colorfast.bundle.classifier import Threat
+from colorfast.errors import BuildError, explain
 from colorfast.images.preprocess import Fit, Interpolation
 from colorfast.models.device import Device
 
@@ -26,6 +28,11 @@ def _colour(value: Any) -> Any:
     return parts * 3 if len(parts) == 1 else parts
 
 
+def _fraction(value: Any) -> Any:
+    match = re.fullmatch(r"\s*([\d.]+)\s*/\s*([1-9][\d.]*)\s*", value) if isinstance(value, str) else None
+    return float(match[1]) / float(match[2]) if match else value
+
+
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_several)]
 Side = Annotated[int, Field(ge=1, le=4096)]
 Level = Annotated[int, Field(ge=0, le=255)]
@@ -38,7 +45,7 @@ class BuildOptions(BaseModel):
 
     layers: Annotated[tuple[str, ...], BeforeValidator(_several)] = ()
     key: Annotated[str, BeforeValidator(str)] | None = None
-    epsilon: Annotated[float, Field(gt=0, lt=0.5)] | None = None
+    epsilon: Annotated[float, Field(gt=0, lt=0.5), BeforeValidator(_fraction)] | None = None
     threat: Threat = "white-box"
     labels: Path | None = None
     references: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
@@ -49,7 +56,7 @@ class BuildOptions(BaseModel):
 
     size: Annotated[tuple[Side, Side], BeforeValidator(_size)] | None = None
     fit: Fit | None = None
-    crop_fraction: Annotated[float, Field(gt=0, le=1)] | None = None
+    crop_fraction: Annotated[float, Field(gt=0, le=1), BeforeValidator(_fraction)] | None = None
     interpolation: Interpolation | None = None
     background: Annotated[tuple[Level, Level, Level], BeforeValidator(_colour)] | None = None
     padding: Annotated[int, Field(ge=0)] = 0
@@ -67,3 +74,10 @@ class BuildOptions(BaseModel):
 
     def given(self, *names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+def parse_options(options: dict[str, Any]) -> BuildOptions:
+    try:
+        return BuildOptions(**options)
+    except ValidationError as error:
+        raise BuildError(f"an option is not valid: {explain(error)}") from error

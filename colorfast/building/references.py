@@ -60,7 +60,13 @@ class ReferencePicker:
     """
 
     def __init__(
-        self, corpus: Corpus, runtime: Runtime, stages: list[Program], key: Program, prover: Prover | None, scratch: Path
+        self,
+        corpus: Corpus,
+        runtime: Runtime,
+        stages: list[Program],
+        key: Program,
+        prover: Prover | None,
+        scratch: Path,
     ) -> None:
         self._corpus, self._runtime, self._stages, self._key, self._prover = corpus, runtime, stages, key, prover
         self._scratch = scratch
@@ -83,7 +89,8 @@ class ReferencePicker:
                 bar.update(np.minimum(good, quota).sum() - bar.n)
 
         positions, classes, keys, proven = (
-            np.concatenate([getattr(part, field) for part in parts]) for field in ("positions", "classes", "keys", "proven")
+            np.concatenate([getattr(part, field) for part in parts])
+            for field in ("positions", "classes", "keys", "proven")
         )
         kept = np.zeros(len(classes), bool)
         for own in range(count):

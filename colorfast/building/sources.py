@@ -85,7 +85,9 @@ def preprocessing_of(model: SourceModel, options: BuildOptions) -> tuple[Preproc
     takes = image_input(model.graph)
     wanted, fixed = input_size(options), (takes.height, takes.width)
     if wanted and all(fixed) and wanted != fixed:
-        raise BuildError(f"the model takes {fixed[0]} x {fixed[1]} pixels, and the options give {wanted[0]} x {wanted[1]}")
+        raise BuildError(
+            f"the model takes {fixed[0]} x {fixed[1]} pixels, and the options give {wanted[0]} x {wanted[1]}"
+        )
     if not wanted and not all(fixed):
         raise BuildError("the model takes images of any size; say which it was trained on with --size")
     height, width = (side - 2 * options.padding for side in wanted or fixed)

@@ -54,7 +54,9 @@ def vgg_from_weights(state: dict[str, Tensor], size: tuple[int, int] | None) -> 
     pooled = math.isqrt(state[f"{dense[0]}weight"][0].numel() // widths[-1])
     shape = state[f"{convolutions[0]}weight"].shape[1], *(size or (pooled * STRIDE,) * 2)
     if min(shape[1:]) < STRIDE:
-        raise BuildError(f"VGG16 needs at least {STRIDE} pixels a side; for 28 x 28 images use --size 32 or --padding 2")
+        raise BuildError(
+            f"VGG16 needs at least {STRIDE} pixels a side; for 28 x 28 images use --size 32 or --padding 2"
+        )
     model = VGG16(shape, widths, hidden, classes, bool(norms), pooled)
     for kind, names in ((nn.Conv2d, convolutions), (nn.BatchNorm2d, norms), (nn.Linear, dense)):
         for module, name in zip((part for part in model.modules() if isinstance(part, kind)), names, strict=True):

@@ -1,5 +1,6 @@
 """What a classifier bundle holds. docs/bundles.md describes the format."""
 
+import re
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -14,6 +15,13 @@ KEY = "key.onnx"
 KEY_INT8 = "key-int8.onnx"
 FRONT_INT8 = "stage-0-int8.onnx"
 SEEN_IMAGES = "seen-images.npy"
+
+WORDNET_LABEL = re.compile(r"(n\d{8})[\s,;:]+(.+)")
+
+
+def display_name(label: str) -> str:
+    """Without a leading WordNet id, which serves to match ImageNet's folder names."""
+    return match[2] if (match := WORDNET_LABEL.fullmatch(label)) else label
 
 
 def stage_file(number: int) -> str:

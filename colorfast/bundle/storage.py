@@ -76,11 +76,15 @@ def built_in_names(kind: Kind) -> list[str]:
     return sorted(names, key=lambda name: (name != "mnist", name))
 
 
+def built_in_path(kind: Kind, name: str) -> Path:
+    return BUILT_IN / f"{kind}s" / name
+
+
 def open_bundle(source: str | Path, kind: Kind | None = None) -> Bundle:
     """Opens and verifies a bundle folder, or the built-in one of that name (a classifier, unless `kind` is given)."""
     path = Path(source)
     if not (path / MANIFEST).exists() and str(source) in built_in_names(kind or "classifier"):
-        path = BUILT_IN / f"{kind or 'classifier'}s" / source
+        path = built_in_path(kind or "classifier", str(source))
     manifest = _read_manifest(path)
     if kind and manifest.kind != kind:
         raise BundleError(f"{path} holds a {manifest.kind}, and a {kind} is needed here")
@@ -142,7 +146,9 @@ class Draft:
         stamp = self._root / f"inputs-{_digest(inputs)}"
         if self._root.exists() and not stamp.exists():
             if any(self._root.iterdir()) and not any(self._root.glob("inputs-*")):
-                raise InvalidInputError(f"{self._root} is in the way and is not a draft; move it or choose another --out")
+                raise InvalidInputError(
+                    f"{self._root} is in the way and is not a draft; move it or choose another --out"
+                )
             shutil.rmtree(self._root)
         self._root.mkdir(parents=True, exist_ok=True)
         stamp.touch()

@@ -56,7 +56,9 @@ def read_image_file(path: Path) -> bytes:
     """Reads no further than the decoder needs to refuse an oversized file."""
     try:
         with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
+            # Asking for the limit outright would allocate it for every file.
+            start = file.read(2**16)
+            return start + file.read(MAX_BYTES + 1 - len(start)) if len(start) == 2**16 else start
     except OSError as error:
         raise InvalidInputError(f"the file cannot be read: {error.strerror}") from error
 

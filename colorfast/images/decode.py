@@ -23,7 +23,9 @@ pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_image
 Image.init()
 
 
-def decode(data: bytes, background: Colour = (0, 0, 0), at_least: int | None = None) -> Image.Image:
+def decode(
+    data: bytes, background: Colour = (0, 0, 0), at_least: int | None = None, max_pixels: int = MAX_PIXELS
+) -> Image.Image:
     """The first frame of `data` in mode L or RGB, with `background` behind its transparent parts.
 
     With `at_least`, a JPEG may be decoded at a reduced scale that leaves both sides that long.
@@ -34,7 +36,7 @@ def decode(data: bytes, background: Colour = (0, 0, 0), at_least: int | None = N
         raise TooLargeError(f"the image is larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
         image = Image.open(BytesIO(data), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
+        if image.width * image.height > max_pixels or max(image.size) > MAX_SIDE:
             raise TooLargeError(f"the image is {image.width} x {image.height} pixels; {_PIXEL_LIMIT}")
         if at_least:
             image.draft(None, (at_least, at_least))

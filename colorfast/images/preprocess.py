@@ -12,7 +12,7 @@ from PIL import Image
 
 from colorfast.arrays import Pixels
 from colorfast.errors import InvalidInputError
-from colorfast.images.decode import Colour, decode
+from colorfast.images.decode import MAX_PIXELS, Colour, decode
 
 Fit = Literal["stretch", "crop", "pad"]
 Interpolation = Literal["bilinear", "bicubic", "lanczos", "box", "nearest"]
@@ -41,11 +41,11 @@ class Preprocessing:
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
 
-    def from_bytes(self, data: bytes) -> Pixels:
+    def from_bytes(self, data: bytes, max_pixels: int = MAX_PIXELS) -> Pixels:
         """An image file as `[channels, height, width]`."""
         # Twice the final size leaves the antialiasing to our own filter rather than the JPEG decoder's.
         at_least = round(2 * max(self.height, self.width) / self.crop_fraction)
-        return self.from_picture(decode(data, self.background, at_least))
+        return self.from_picture(decode(data, self.background, at_least, max_pixels))
 
     def from_picture(self, picture: Image.Image) -> Pixels:
         """A decoded picture in mode L or RGB as `[channels, height, width]`."""

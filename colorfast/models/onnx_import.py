@@ -136,7 +136,9 @@ def _prefix(shape: Sequence[int], source: ImageInput, normalisation: Normalisati
         values = graph.op("Gather", values, [2, 1, 0], axis=1)
     for name, numbers in (("mean", normalisation.mean), ("deviation", normalisation.std)):
         if len(numbers) not in (1, source.channels):
-            raise BuildError(f"the model has {source.channels} channels, and {len(numbers)} values of {name} were given")
+            raise BuildError(
+                f"the model has {source.channels} channels, and {len(numbers)} values of {name} were given"
+            )
     if min(normalisation.std) <= 0:
         raise BuildError(f"a deviation must be above 0, not {min(normalisation.std)}")
     mean, std = (np.reshape(numbers, (-1, 1, 1)).astype(float) for numbers in (normalisation.mean, normalisation.std))

@@ -58,7 +58,9 @@ def whitening_graph(shape: FeatureShape) -> onnx.ModelProto:
     """`features` to `whitened`, both `[batch, C, H, W]`, the latter with the paper's unit covariance."""
     graph = GraphBuilder("whitening")
     dimensions: list[int | str] = ["batch", shape.channels, shape.height, shape.width]
-    whitened = graph.op("Mul", _polar(graph, graph.input("features", dimensions), shape), math.sqrt(shape.positions - 1))
+    whitened = graph.op(
+        "Mul", _polar(graph, graph.input("features", dimensions), shape), math.sqrt(shape.positions - 1)
+    )
     return graph.finish({"whitened": (graph.op("Reshape", whitened, [-1, *dimensions[1:]]), dimensions)})
 
 

@@ -1,8 +1,11 @@
 """The references' layer statistics: one row each, memory-mapped from the bundle."""
 
 import hashlib
+import shutil
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Protocol
 
 import numpy as np
@@ -21,9 +24,13 @@ class Statistics(Protocol):
 
 
 class StatisticsFile:
-    def __init__(self, bundle: Bundle) -> None:
-        self.rows: Floats = np.asarray(np.load(bundle.file(ROWS), mmap_mode="r"))
-        self._digests = np.load(bundle.file(ROW_DIGESTS), mmap_mode="r")
+    """With `private`, a temporary copy is mapped, so that copying a new bundle over this one cannot change its rows."""
+
+    def __init__(self, bundle: Bundle, private: bool = False) -> None:
+        with NamedTemporaryFile() if private else nullcontext() as copy:
+            path = shutil.copyfile(bundle.file(ROWS), copy.name) if copy else bundle.file(ROWS)
+            self.rows: Floats = np.asarray(np.load(path, mmap_mode="r"))
+        self._digests = np.load(bundle.file(ROW_DIGESTS))
 
     def fetch(self, references: Ints) -> Floats:
         return self.rows[references]

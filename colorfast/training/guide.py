@@ -12,14 +12,11 @@ from colorfast.training.augment import jitter
 from colorfast.training.guide_network import Convolution, GuideNetwork
 from colorfast.training.loop import Schedule, fit
 
-# Compiling takes about a minute, which only a long run on a GPU earns back.
-COMPILE_FROM_IMAGES = 3_000_000
-
 
 @dataclass(frozen=True)
 class GuideRecipe:
     epochs: int = 20
-    batch_size: int = 512
+    batch_size: int = 128
     learning_rate: float = 3e-3
     weight_decay: float = 0.02
     radius_factor: float = 1.1
@@ -32,9 +29,11 @@ class GuideRecipe:
     margin: float = 0.5
     jitter: float = 0.5
     levels: int = 4
-    convolutions: tuple[Convolution, ...] = ((32, 4, 2), (48, 3, 1), (64, 3, 2), (96, 3, 1), (96, 3, 2))
-    embedding: int = 384
+    convolutions: tuple[Convolution, ...] = ((32, 4, 2), (32, 3, 1), (64, 4, 2), (64, 3, 1))
+    embedding: int = 256
     seed: int = 0
+    compiled: bool = False
+    """Train through torch.compile, in bfloat16 on a CPU: twice as fast, given a C++ compiler and a recent CPU."""
 
 
 def train_guide(
@@ -47,16 +46,15 @@ def train_guide(
     guide = GuideNetwork(pixels.shape[1:], classes, radius, recipe.levels, recipe.convolutions, recipe.embedding)
     guide.to(device)
     images, targets = torch.tensor(pixels, device=device), torch.tensor(labels, device=device)
-    bounds = guide.forward
-    if device == "cuda" and recipe.epochs * len(labels) >= COMPILE_FROM_IMAGES:
-        bounds = torch.compile(bounds, dynamic=False)
+    bounds = torch.compile(guide.forward, dynamic=False) if recipe.compiled else guide.forward
 
     def loss(batch: Tensor, progress: Tensor) -> Tensor:
         # An untrained network widens a ball a thousandfold, so the radius has to start very slowly.
         grown = (progress / recipe.ramp_up).clamp(max=1)
         grown = grown**4 * (5 - 4 * grown)
         own = targets[batch]
-        logits, rises = bounds(jitter(images[batch] / 255, recipe.jitter), own, radius * grown)
+        with torch.autocast("cpu", enabled=recipe.compiled and device == "cpu"):
+            logits, rises = bounds(jitter(images[batch] / 255, recipe.jitter), own, radius * grown)
         # A certificate needs every rival a margin below. A clean answer only needs the label on the shortlist.
         head_start = recipe.margin * torch.zeros_like(logits).scatter_(1, own[:, None], 1.0)
         robust = functional.cross_entropy(rises - head_start, own, reduction="none")

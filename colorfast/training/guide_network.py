@@ -24,15 +24,17 @@ class _Layer(nn.Module):
     def __init__(self, channels: int, filters: int, kernel: tuple[int, int], stride: int, padding: int) -> None:
         super().__init__()
         self.stride, self.padding = stride, padding
-        self.weight = nn.Parameter(torch.randn(filters, channels, *kernel) / math.sqrt(3 * channels * math.prod(kernel)))
+        self.weight = nn.Parameter(
+            torch.randn(filters, channels, *kernel) / math.sqrt(3 * channels * math.prod(kernel))
+        )
         self.gain, self.shift = nn.Parameter(torch.ones(filters)), nn.Parameter(torch.zeros(filters))
         self.register_buffer("mean", torch.zeros(filters))
         self.register_buffer("variance", torch.ones(filters))
 
     def _apply_weight(self, values: Tensor, weight: Tensor) -> Tensor:
         if self.padding:
-            return functional.conv2d(values, weight, None, self.stride, self.padding)
-        return functional.linear(values.flatten(1), weight.flatten(1))[..., None, None]
+            return functional.conv2d(values, weight, None, self.stride, self.padding).float()
+        return functional.linear(values.flatten(1), weight.flatten(1)).float()[..., None, None]
 
     def affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         """The normalisation as a scale and a bias for each filter."""
@@ -92,11 +94,11 @@ class GuideNetwork(nn.Module):
         for layer in self.layers:
             values = layer(*values)
         point, low, high = (value.flatten(1) for value in values)
-        at_centre = self.head((high + low) / 2)
-        own = functional.one_hot(labels, self.head.out_features).to(point.dtype)
-        differences = (self.head.weight - (own @ self.head.weight)[:, None]).abs()
-        spread = (differences * ((high - low) / 2)[:, None]).sum(2)
-        return self.head(point), at_centre - (at_centre * own).sum(1, keepdim=True) + spread
+        with torch.autocast(images.device.type, enabled=False):
+            at_centre = self.head((high + low) / 2)
+            differences = (self.head.weight - self.head.weight[labels][:, None]).abs()
+            spread = (differences * ((high - low) / 2)[:, None]).sum(2)
+            return self.head(point), at_centre - at_centre.gather(1, labels[:, None]) + spread
 
     @torch.no_grad()
     def to_onnx(self) -> onnx.ModelProto:
@@ -105,7 +107,9 @@ class GuideNetwork(nn.Module):
         channels, levels = self.shape[0], len(self.starts)
         picks = np.repeat(np.eye(channels), levels, 0)[..., None, None]
         offsets = np.tile(self.starts.cpu().numpy(), channels)
-        values = graph.op("Conv", graph.input("images", ["batch", *self.shape]), picks * self.slope, -offsets * self.slope)
+        values = graph.op(
+            "Conv", graph.input("images", ["batch", *self.shape]), picks * self.slope, -offsets * self.slope
+        )
         values = graph.op("Clip", values, 0.0, 1.0)
         for layer in self.layers:
             assert isinstance(layer, _Layer)

@@ -1,0 +1,142 @@
+"""Redis as a cache that may fail at any time without anyone noticing."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+import redis
+from cachetools import LRUCache
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from colorfast.arrays import Floats, Ints
+from colorfast.errors import InvalidInputError
+from colorfast.reference_index.statistics import StatisticsFile
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_SECONDS = 0.1
+PROBE_SECONDS = 1.0
+ENTRY_SECONDS = 7 * 24 * 3600
+PENDING_WRITES = 16
+
+
+class SharedCache:
+    """Reads make one round trip. The first failure stops them until a background thread, which also does all the
+    writing, gets an answer again. `on_state` hears whether Redis is up."""
+
+    def __init__(self, url: str, on_state: Callable[[bool], None]) -> None:
+        try:
+            # The client's default retries would outlast its time-outs many times over.
+            self._client = redis.Redis.from_url(
+                url, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS, retry=Retry(NoBackoff(), 0)
+            )
+        except ValueError:
+            # The URL, and so the library's message, may hold a password.
+            raise InvalidInputError("the Redis URL is not valid; write it as redis://HOST:PORT/DB") from None
+        self._on_state = on_state
+        self.up: bool | None = None
+        self._writes: queue.Queue[dict[str, bytes] | None] = queue.Queue(PENDING_WRITES)
+        self.write({})
+        self._thread = threading.Thread(target=self._work, name="redis", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._writes.put(None)
+        self._thread.join()
+        self._client.close()
+
+    def read(self, keys: Sequence[str]) -> list[bytes | None]:
+        if self.up:
+            try:
+                values: list[bytes | None] = self._client.mget(keys)  # type: ignore[assignment]
+                return values
+            except Exception as error:  # Whatever answers on that port can make the parser raise anything.
+                self._set_state(error)
+        return [None] * len(keys)
+
+    def write(self, entries: dict[str, bytes]) -> bool:
+        """Whether all were stored. A Redis that is full still counts as up, since it can be read."""
+        try:
+            with self._client.pipeline(transaction=False) as pipeline:
+                pipeline.ping()
+                for key, value in entries.items():
+                    pipeline.set(key, value, ex=ENTRY_SECONDS)
+                pong, *stored = pipeline.execute(raise_on_error=False)
+        except Exception as error:
+            self._set_state(error)
+            return False
+        self._set_state(pong if isinstance(pong, Exception) else None)
+        return all(result is True for result in stored)
+
+    def write_later(self, entries: dict[str, bytes]) -> None:
+        if self.up:
+            with suppress(queue.Full):
+                self._writes.put_nowait(entries)
+
+    def _work(self) -> None:
+        while True:
+            try:
+                if (entries := self._writes.get(timeout=PROBE_SECONDS)) is None:
+                    return
+                if self.up:
+                    self.write(entries)
+            except queue.Empty:
+                self.write({})
+
+    def _set_state(self, error: Exception | None) -> None:
+        if self.up != (up := error is None):
+            self.up = up
+            self._on_state(up)
+            log.log(
+                logging.INFO if up else logging.WARNING, "Redis is %s", "up" if up else f"down: {type(error).__name__}"
+            )
+
+
+class CachedStatistics:
+    """Process memory, then Redis, then the bundle's file. An entry from Redis is used only if it is the file's row."""
+
+    def __init__(
+        self,
+        file: StatisticsFile,
+        digest: str,
+        shared: SharedCache | None,
+        memory_bytes: int,
+        on_hits: Callable[[str, int], None],
+    ) -> None:
+        self._file, self._shared, self._on_hits = file, shared, on_hits
+        self._prefix = f"colorfast:statistics:{digest}:"
+        self._memory: LRUCache[int, bytes] = LRUCache(memory_bytes // file.rows[0].nbytes)
+        self._lock = threading.Lock()
+
+    def fetch(self, references: Ints) -> Floats:
+        if self._shared is None:  # The file's pages are already the operating system's memory cache.
+            self._on_hits("file", len(references))
+            return self._file.fetch(references)
+        wanted = references.tolist()
+        with self._lock:
+            rows = {reference: self._memory[reference] for reference in wanted if reference in self._memory}
+        missing = list(set(wanted) - rows.keys())
+        self._on_hits("memory", len(wanted) - len(missing))
+        if missing:
+            rows |= self._load(missing, self._shared)
+        return np.frombuffer(bytearray().join(rows[reference] for reference in wanted), "<f4").reshape(len(wanted), -1)
+
+    def _load(self, references: list[int], shared: SharedCache) -> dict[int, bytes]:
+        keys = [f"{self._prefix}{reference}" for reference in references]
+        rows, absent = {}, {}
+        for reference, key, data in zip(references, keys, shared.read(keys), strict=True):
+            if not isinstance(data, bytes) or not self._file.matches(reference, data):
+                absent[key] = data = self._file.rows[reference].tobytes()
+            rows[reference] = data
+        self._on_hits("redis", len(rows) - len(absent))
+        if absent:
+            self._on_hits("file", len(absent))
+            shared.write_later(absent)
+        if self._memory.maxsize:
+            with self._lock:
+                self._memory.update(rows)
+        return rows

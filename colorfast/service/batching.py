@@ -1,0 +1,156 @@
+"""Dynamic batching on worker threads, fair between callers."""
+
+import asyncio
+import math
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from colorfast.errors import ColorfastError
+from colorfast.service import metrics
+from colorfast.service.errors import OverloadedError, UnavailableError
+
+
+@dataclass(frozen=True)
+class Task:
+    """Items may share a batch when their tasks have the same `identity`."""
+
+    identity: Hashable
+    run: Callable[[list[Any]], Sequence[Any]]
+    batch_size: int
+    stage: str
+
+
+@dataclass(slots=True)
+class _Job:
+    task: Task
+    future: asyncio.Future[list[Any]]
+    results: list[Any]
+    missing: int
+    queued: float
+    deadline: float
+
+
+_Item = tuple[_Job, int, Any]
+
+
+@dataclass
+class _Lane:
+    """One caller's items."""
+
+    queues: OrderedDict[Hashable, deque[_Item]] = field(default_factory=OrderedDict)
+    size: int = 0
+    last_wait: float = 0.0
+
+
+class Batcher:
+    """A free worker takes what is waiting and never waits for more, so batches form only under load.
+
+    Callers take turns, and each has a queue of its own, so one's flood neither delays nor refuses another's requests.
+    """
+
+    def __init__(self, name: str, workers: int, queue_size: int, longest_wait: float) -> None:
+        self._queue_size, self._longest_wait = queue_size, longest_wait
+        self._lanes: OrderedDict[str, _Lane] = OrderedDict()
+        self._ready = threading.Condition(threading.Lock())
+        self._closed = False
+        self._depth, self._wait = metrics.QUEUE_DEPTH.labels(name), metrics.QUEUE_WAIT.labels(name)
+        self._sizes = metrics.BATCH_SIZE.labels(name)
+        self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(workers)]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
+
+    def close(self) -> None:
+        """Returns once the queue is empty."""
+        with self._ready:
+            self._closed = True
+            self._ready.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def check_room(self, caller: str, count: int = 1) -> None:
+        """An empty queue takes a request of any size. One that is backed up takes none, so that deadlines are met."""
+        lane = self._lanes.get(caller)
+        if lane and (lane.size + count > self._queue_size or lane.last_wait > self._longest_wait):
+            raise OverloadedError("too many of your requests are waiting; try again shortly")
+
+    def submit(self, caller: str, task: Task, items: Sequence[Any], deadline: float) -> asyncio.Future[list[Any]]:
+        """Each item's result, or the exception that it raised on its own."""
+        future = asyncio.get_running_loop().create_future()
+        if not items:
+            future.set_result([])
+            return future
+        job = _Job(task, future, [None] * len(items), len(items), time.monotonic(), deadline)
+        with self._ready:
+            self.check_room(caller, len(items))
+            lane = self._lanes.get(caller) or self._lanes.setdefault(caller, _Lane())
+            lane.queues.setdefault(task.identity, deque()).extend((job, *item) for item in enumerate(items))
+            lane.size += len(items)
+            self._ready.notify(math.ceil(len(items) / task.batch_size))
+        self._depth.inc(len(items))
+        return future
+
+    def _take(self) -> list[_Item]:
+        with self._ready:
+            while not self._lanes:
+                if self._closed:
+                    return []
+                self._ready.wait()
+            caller, lane = self._lanes.popitem(last=False)
+            identity, queue = lane.queues.popitem(last=False)
+            oldest = queue[0][0]
+            batch = [queue.popleft() for _ in range(min(len(queue), oldest.task.batch_size))]
+            lane.size -= len(batch)
+            lane.last_wait = wait = time.monotonic() - oldest.queued
+            if queue:
+                lane.queues[identity] = queue
+            if lane.size:
+                self._lanes[caller] = lane
+        self._depth.dec(len(batch))
+        self._wait.observe(wait)
+        self._sizes.observe(len(batch))
+        return batch
+
+    def _work(self) -> None:
+        while batch := self._take():
+            self._handle(batch)
+            del batch  # An idle worker must not keep a replaced model alive.
+
+    def _handle(self, batch: list[_Item]) -> None:
+        now, first = time.monotonic(), batch[0][0]
+        live, late = list[_Item](), list[_Item]()
+        for item in batch:
+            (live if now < item[0].deadline and not item[0].future.done() else late).append(item)
+        results = _run(first.task, [payload for *_, payload in live]) if live else []
+        metrics.STAGE_SECONDS.labels(first.task.stage).observe(time.monotonic() - now)
+        with suppress(RuntimeError):  # The loop has closed, and nobody is waiting.
+            first.future.get_loop().call_soon_threadsafe(_deliver, live, results, late)
+
+
+def _run(task: Task, payloads: list[Any]) -> Sequence[Any]:
+    try:
+        return task.run(payloads)
+    except Exception as error:
+        if len(payloads) == 1:
+            # A traceback's frames would keep the upload alive until the next garbage collection.
+            return [type(error)(*error.args) if isinstance(error, ColorfastError) else error]
+    return [_run(task, [payload])[0] for payload in payloads]
+
+
+def _deliver(live: list[_Item], results: Sequence[Any], late: list[_Item]) -> None:
+    for job, _, _ in late:
+        if not job.future.done():
+            job.future.set_exception(UnavailableError("the request's deadline passed in the queue; try again"))
+    for (job, position, _), result in zip(live, results, strict=True):
+        job.results[position] = result
+        job.missing -= 1
+        if not job.missing and not job.future.done():
+            job.future.set_result(job.results)

@@ -1,0 +1,63 @@
+"""The server's options. Each is also a `COLORFAST_*` variable; docs/operating.md lists them."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from colorfast.errors import InvalidInputError
+from colorfast.models.device import Device
+
+Reason = Literal["suspicious", "unfamiliar", "uncertified"]
+
+
+def _comma_separated(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="COLORFAST_", env_ignore_empty=True, frozen=True)
+
+    bundles: Annotated[list[str], NoDecode, BeforeValidator(_comma_separated)] = []
+    require_bundles: bool = False
+    only: Literal["classify", "reconstruct"] | None = None
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    device: Device = "auto"
+    workers: int = Field(1, ge=1)
+    threads: int | None = Field(None, ge=1)
+
+    redis: SecretStr | None = None
+    cache_mib: int = Field(64, ge=0)
+
+    api_keys: SecretStr | None = None
+    api_keys_file: Path | None = None
+    allow_anonymous: bool = False
+    allow_undefended: bool = True
+    withhold: Annotated[list[Reason], NoDecode, BeforeValidator(_comma_separated)] = []
+    web_page: bool = True
+
+    queue_size: int = Field(1024, ge=1)
+    upload_mib: int = Field(256, ge=1)
+    timeout: float = Field(30.0, gt=0, le=3600)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        if not (_is_loopback(self.host) or self.api_keys or self.api_keys_file or self.allow_anonymous):
+            raise InvalidInputError(
+                f"{self.host} can be reached from other machines, so it needs an API key: set COLORFAST_API_KEYS to "
+                "NAME:SECRET, give --api-keys-file, or say --allow-anonymous"
+            )
+        if self.require_bundles and not self.bundles:
+            raise InvalidInputError("no bundle is named and the demo ones are ruled out; set COLORFAST_BUNDLES")
+        return self
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
