@@ -9,6 +9,7 @@ from colorfast.reconstruction.operators import (
     Operator,
     from_bytes,
     parse_operator,
+    random_mask,
 )
 from colorfast.reconstruction.reconstructor import Prepared, Reconstruction, Reconstructor
 
@@ -23,5 +24,6 @@ __all__ = [
     "Reconstructor",
     "from_bytes",
     "parse_operator",
+    "random_mask",
     "read_npy",
 ]

@@ -1,9 +1,12 @@
 """Numbers as they arrive from outside: nested lists, arrays and .npy files."""
 
 import io
+import json
 import math
+import numbers
 import tokenize
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,16 @@ MAX_VALUES = 2**23
 """In one matrix, or in the measurements of one call."""
 MAX_MAGNITUDE = 1e30
 """Beyond this a sum of squares could overflow."""
+
+
+def read_document(data: bytes) -> Any:
+    """The array in a .npy file, or else the value in a JSON one."""
+    if data.startswith(npy.MAGIC_PREFIX):
+        return read_npy(data)
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"this is neither a .npy file nor valid JSON ({error})") from error
 
 
 def read_npy(data: bytes) -> NDArray[Any]:
@@ -42,12 +55,9 @@ def read_npy(data: bytes) -> NDArray[Any]:
 
 def as_table(values: ArrayLike, name: str) -> Doubles:
     """A vector or a list of vectors as finite numbers `[count, length]`. A complex number counts as two."""
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise InvalidInputError(f"{name} are ragged: every row must be a list of numbers of one length") from error
+    array = _from_lists(values, name) if isinstance(values, list | tuple) else np.asarray(values)
     if array.dtype.kind not in "iufc":
-        raise InvalidInputError(f"{name} must be numbers only, with no null, NaN or text among them")
+        raise InvalidInputError(f"{name} must be a list of numbers")
     if array.ndim not in (1, 2) or not array.size:
         raise InvalidInputError(f"{name} have shape {array.shape}; give a list of numbers, or a list of such lists")
     _check_size(array.size, name)
@@ -62,6 +72,24 @@ def as_table(values: ArrayLike, name: str) -> Doubles:
             f"every value must be finite and at most {MAX_MAGNITUDE:g} in size"
         )
     return table
+
+
+def _from_lists(values: Sequence[Any], name: str) -> NDArray[Any]:
+    """Types are checked first: left to guess, NumPy would widen every cell to the longest piece of text."""
+    ragged = f"{name} are ragged: every row must be a list of numbers of one length"
+    try:
+        cells = np.array(values, object)
+    except ValueError as error:
+        raise InvalidInputError(ragged) from error
+    types = set(map(type, cells.ravel()))
+    if types & {list, tuple, np.ndarray}:
+        raise InvalidInputError(ragged)
+    if bool in types or not all(issubclass(kind, numbers.Complex) for kind in types):
+        raise InvalidInputError(f"{name} must be numbers only, with no null (NaN), true, false or text among them")
+    try:
+        return cells.astype(float if all(issubclass(kind, numbers.Real) for kind in types) else complex)
+    except OverflowError as error:
+        raise InvalidInputError(f"{name} hold a number that is too large") from error
 
 
 def _check_size(size: int, name: str) -> None:

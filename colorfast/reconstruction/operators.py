@@ -21,7 +21,7 @@ from pydantic import (
 
 from colorfast.arrays import Ints
 from colorfast.errors import InvalidInputError, TooLargeError
-from colorfast.reconstruction.measurements import MAX_MAGNITUDE, MAX_VALUES, Doubles, as_table, read_npy
+from colorfast.reconstruction.measurements import MAX_MAGNITUDE, MAX_VALUES, Doubles, as_table, read_document
 from colorfast.reconstruction.spec import Shape
 
 MAX_OVERSAMPLING = 4
@@ -34,7 +34,7 @@ def _indices(values: Any) -> Ints:
         raise InvalidInputError("the indices must be one flat list of whole numbers")
     if (outside := (table < 0) | (table >= 2**31)).any():
         raise InvalidInputError(f"index {table[outside][0]:.0f} is out of range; positions count up from 0")
-    indices = table[0].astype(np.int64)
+    indices: Ints = table[0].astype(np.int64)
     indices.flags.writeable = False
     return indices
 
@@ -205,10 +205,8 @@ _ADAPTER: TypeAdapter[Operator] = TypeAdapter(Operator)
 
 
 def parse_operator(description: Any) -> Operator:
-    """An operator, or its description as a dictionary or as the bytes of JSON."""
+    """An operator, or its description as a dictionary."""
     try:
-        if isinstance(description, bytes):
-            return _ADAPTER.validate_json(description)
         return _ADAPTER.validate_python(description)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
@@ -219,10 +217,15 @@ def parse_operator(description: Any) -> Operator:
 
 
 def from_bytes(data: bytes) -> Operator:
-    """The operator in JSON, or the matrix in a .npy file."""
-    if data.startswith(np.lib.format.MAGIC_PREFIX):
-        return Matrix(rows=read_npy(data))
-    return parse_operator(data)
+    """The operator described in JSON, or a bare matrix as JSON or as a .npy file."""
+    document = read_document(data)
+    bare = isinstance(document, np.ndarray | list)
+    return parse_operator({"kind": "matrix", "rows": document} if bare else document)
+
+
+def random_mask(pixels: int, share: float, seed: int) -> Mask:
+    """A random `share` of an image's `pixels` values."""
+    return Mask(indices=np.random.RandomState(seed).permutation(pixels)[: max(round(share * pixels), 1)])
 
 
 def _check_range(indices: Ints, shape: Shape) -> None:

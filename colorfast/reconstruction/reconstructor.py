@@ -44,10 +44,16 @@ class Reconstruction:
     """The Euclidean distance between the given measurements and those of `pixels`."""
     stages: dict[str, float]
     """The residual after each stage: `guess`, `generator` and `refined`."""
+    stage_pixels: dict[str, Floats]
+    """The image after each stage."""
     misfit: float
     """The generator's squared residual, as a multiple of what the operator and the noise lead one to expect."""
     fits_prior: bool
     """False if the misfit is beyond that of nearly all the images that the bundle was made for."""
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the images, ready for JSON."""
+        return {name: getattr(self, name) for name in ("shape", "residual", "stages", "misfit", "fits_prior")}
 
     def image(self) -> Pixels:
         """8-bit pixels `[channels, height, width]`."""
@@ -65,14 +71,12 @@ class Prepared:
 
     key: tuple[str, float]
     """The operator's id and the noise level. Vectors whose `Prepared` have one key can be solved together."""
+    length: int
+    """The number of measurements in a vector."""
     sensing: Sensing
     plan: Plan
     expected_residual: float
     """Of the generator's image."""
-
-    @property
-    def length(self) -> int:
-        return len(self.sensing.unmixing)
 
     @cached_property
     def nbytes(self) -> int:
@@ -89,7 +93,7 @@ class Prepared:
         return table
 
     def coefficients(self, measurements: Doubles) -> Floats:
-        return (measurements @ self.sensing.unmixing).clip(-MAX_COEFFICIENT, MAX_COEFFICIENT).astype(np.float32)
+        return self.sensing.coefficients(measurements).clip(-MAX_COEFFICIENT, MAX_COEFFICIENT).astype(np.float32)
 
 
 class Reconstructor:
@@ -122,16 +126,15 @@ class Reconstructor:
         """Checks the operator, and does or recalls the work that depends on it."""
         parsed = parse_operator(operator)
         parsed.check(self.shape)
-        if not 0 <= noise <= MAX_MAGNITUDE:
-            raise InvalidInputError(f"the noise is a standard deviation: finite and 0 or more, not {noise}")
+        if not isinstance(noise, int | float | np.number) or not 0 <= noise <= MAX_MAGNITUDE:
+            raise InvalidInputError(f"the noise is a standard deviation: finite and 0 or more, not {noise!r}")
         return self.cache.get((parsed.id, float(noise)), lambda: self._prepare(parsed, float(noise)))
 
     def _prepare(self, operator: Operator, noise: float) -> Prepared:
         sensing = decompose(operator, self.shape, noise)
         plan = self.solver.plan(sensing.basis, sensing.variance.astype(np.float32))
-        detail = sensing.basis.analyse(sensing.basis.analyse(self.solver.mixture.shared).T)
-        expected = (sensing.mixing * (detail @ sensing.mixing + MISFIT_FLOOR * sensing.mixing)).sum()
-        return Prepared((operator.id, noise), sensing, plan, math.sqrt(expected + operator.length * noise**2))
+        expected = sensing.energy(self.solver.mixture.shared, MISFIT_FLOOR) + operator.length * noise**2
+        return Prepared((operator.id, noise), operator.length, sensing, plan, math.sqrt(expected))
 
     def solve(self, prepared: Prepared, measurements: Doubles) -> list[Reconstruction]:
         """`measurements` are rows that `prepared.check` gave. No answer depends on the other rows."""
@@ -143,11 +146,14 @@ class Reconstructor:
         measured = prepared.sensing.measure(np.concatenate(list(images.values())))
         residuals = np.linalg.norm(measured.reshape(len(images), *measurements.shape) - measurements, axis=-1)
         answers = []
-        for pixels, column in zip(images["refined"], residuals.T.tolist(), strict=True):
+        for row, column in enumerate(residuals.T.tolist()):
+            pixels = {stage: batch[row] for stage, batch in images.items()}
             stages = dict(zip(images, column, strict=True))
             misfit = (stages["generator"] / prepared.expected_residual) ** 2
             fits = misfit <= self.solver.spec.misfit_limit
-            answers.append(Reconstruction(pixels, self.shape, stages["refined"], stages, misfit, fits))
+            answers.append(
+                Reconstruction(pixels["refined"], self.shape, stages["refined"], stages, pixels, misfit, fits)
+            )
         return answers
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from colorfast.arrays import Ints
 from colorfast.reconstruction.measurements import Doubles
 from colorfast.reconstruction.operators import Mask, Operator
 from colorfast.reconstruction.spec import Shape
@@ -58,30 +59,58 @@ Basis = Directions | Positions
 
 
 @dataclass(frozen=True)
-class Sensing:
-    """The operator as `mixing @ basis`."""
+class MaskSensing:
+    basis: Positions
+    variance: Doubles
+    """`[rank]`: of the noise in each coefficient."""
+    indices: Ints
+    """`[length]`: the pixel of each measurement."""
 
-    basis: Basis
+    def measure(self, images: Array) -> Array:
+        return images[..., self.indices]
+
+    def coefficients(self, measurements: Doubles) -> Doubles:
+        """Those `[count, rank]` that explain the measurements best: here, the mean of each pixel's."""
+        slots = self.basis.slots[self.indices]
+        return np.stack([np.bincount(slots, row) for row in measurements]) / np.bincount(slots)
+
+    def energy(self, covariance: Array, floor: float) -> float:
+        """The expected squared norm of the measurements of an error with `covariance + floor * identity`."""
+        return float((covariance.diagonal()[self.indices] + floor).sum())
+
+
+@dataclass(frozen=True)
+class DenseSensing:
+    """The same for any matrix, through its singular value decomposition."""
+
+    basis: Directions
+    variance: Doubles
     mixing: Doubles
     """`[rank, length]`: from coefficients to measurements."""
     unmixing: Doubles
-    """`[length, rank]`: from measurements to the coefficients that explain them best."""
-    variance: Doubles
-    """`[rank]`: of the noise in each coefficient."""
 
     def measure(self, images: Array) -> Array:
         return self.basis.analyse(images) @ self.mixing
+
+    def coefficients(self, measurements: Doubles) -> Doubles:
+        return measurements @ self.unmixing
+
+    def energy(self, covariance: Array, floor: float) -> float:
+        within = self.basis.analyse(self.basis.analyse(covariance).T)
+        return float((self.mixing * (within @ self.mixing + floor * self.mixing)).sum())
+
+
+Sensing = MaskSensing | DenseSensing
 
 
 def decompose(operator: Operator, shape: Shape, noise: float) -> Sensing:
     """`noise` is the standard deviation of each measurement's error."""
     if isinstance(operator, Mask):
-        indices, slot_of_measurement, repeats = np.unique(operator.indices, return_inverse=True, return_counts=True)
+        indices, repeats = np.unique(operator.indices, return_counts=True)
         slots, seen = np.zeros(math.prod(shape), np.int64), np.zeros(math.prod(shape), np.float32)
         slots[indices], seen[indices] = np.arange(len(indices)), 1
-        mixing = np.equal.outer(np.arange(len(indices)), slot_of_measurement).astype(np.float64)
         variance = np.minimum(noise**2 / repeats, MAX_VARIANCE)
-        return Sensing(Positions(indices, slots, seen), mixing, mixing.T / repeats, variance)
+        return MaskSensing(Positions(indices, slots, seen), variance, operator.indices)
 
     matrix = operator.matrix(shape)
     # Exact measurements are equally good whatever their units, so a large row must not drown a small one. A row
@@ -92,9 +121,9 @@ def decompose(operator: Operator, shape: Shape, noise: float) -> Sensing:
     rank = int((gains > ROUNDING * gains[0]).sum())
     left, gains = left[:, :rank], gains[:rank]
     deviation = np.hypot(noise / units.max(), ROUNDING * gains[0]) / gains
-    return Sensing(
+    return DenseSensing(
         Directions(rows[:rank].astype(np.float32)),
+        np.minimum(deviation, math.sqrt(MAX_VARIANCE)) ** 2,
         (left * gains * units[:, None]).T,
         left / gains / units[:, None],
-        np.minimum(deviation, math.sqrt(MAX_VARIANCE)) ** 2,
     )

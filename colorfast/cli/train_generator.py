@@ -1,0 +1,44 @@
+"""`colorfast train generator`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+
+def generator(
+    images: Annotated[Path, typer.Option(help="A folder of class folders or of IDX files, or a CSV of paths.")],
+    out: Annotated[Path, typer.Option(help="The bundle's folder, whose name becomes the model's.")],
+    network: Annotated[
+        Literal["wide", "dense", "convolutional"] | None,
+        typer.Option(help="The last two are the DCSAT paper's.", show_default="wide if grey, else convolutional"),
+    ] = None,
+    size: Annotated[
+        int | None, typer.Option(min=4, help="Resize to a square of this side.", show_default="the first image's size")
+    ] = None,
+    hardening: Annotated[
+        Literal["attack", "regularisers"],
+        typer.Option(help="Train against a latent attack, or with the paper's regularisers."),
+    ] = "attack",
+    weights: Annotated[
+        list[float] | None, typer.Option("--lambda", help="A weight of the fitting loss to try. Repeat it for more.")
+    ] = None,
+    sampling: Annotated[float, typer.Option(help="The share of pixels that the frozen sensing matrix keeps.")] = 1.0,
+    epochs: Annotated[int, typer.Option(min=1, help="Of the autoencoder's warm start.")] = 40,
+    hardening_epochs: Annotated[int, typer.Option(min=1, help="Of the fine-tuning, for each lambda.")] = 10,
+    refiner_steps: Annotated[int, typer.Option(min=1, help="Most of the time on a CPU goes here.")] = 1000,
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1)] = 0,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+) -> None:
+    """Train a hardened generator, with all that reconstruction needs. Run it again to resume."""
+    from colorfast.models.device import resolve_device
+    from colorfast.training.generator import Recipe, train_generator
+
+    recipe = Recipe(
+        network, size, hardening, tuple(weights or ()), sampling, epochs, hardening_epochs, refiner_steps, seed
+    )
+    bundle = train_generator(images, out, recipe, resolve_device(device))
+    figures = bundle.manifest.recipe["hardening"]
+    typer.echo(f"Wrote {bundle.path}, with lambda {figures['lambda']:g}. On held-out images:")
+    for name in ("plain", "hardened"):
+        typer.echo(f"  {name}: fitting loss {figures[name]['fitting_loss']:.2f}, risk {figures[name]['risk_pgd']:.2f}")
