@@ -5,7 +5,6 @@ OMP_NUM_THREADS=1 python -m benchmarks.paper_tables --mnist DATA --fashion-mnist
 It prints Markdown. A set that is not given is skipped. docs/paper.md sets the figures beside the paper's.
 """
 
-import json
 import tempfile
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -13,7 +12,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import onnx
 import typer
 
 from colorfast.arrays import Floats, Ints, to_unit
@@ -26,17 +24,14 @@ from colorfast.audit.trial import judge, undefended_ids
 from colorfast.audit.twin import Twin
 from colorfast.building.builder import build
 from colorfast.defense import Defense
-from colorfast.images.datasets import open_dataset
-from colorfast.images.loading import hold_out, load_pixels
-from colorfast.models.export import export
-from colorfast.models.graph import LABELS_PROPERTY
 from colorfast.models.runtime import OnnxRuntime
 from colorfast.models.wct import statistics_of
 from colorfast.reference_index.search import IndexData
-from colorfast.training.classifier import train_classifier
+from colorfast.training.classifier import train_to_file
 
 CACHE = Path(__file__).parent / ".cache"
-WIDTH, EPOCHS = 0.25, 2
+WIDTH = 0.25
+EPOCHS = {"mnist": 2, "fashion-mnist": 5, "notmnist": 8}
 STEPS = 50
 LAYER_SETS = {"Layer 7": "7", "Layer 10": "10", "Layer 13": "13", "All 3": "7,10,13"}
 
@@ -188,19 +183,6 @@ TABLES = {
 }
 
 
-def classifier(path: Path, data: Path) -> Path:
-    """Trains the model at `path` if it is missing."""
-    if not path.exists():
-        dataset = open_dataset(data, "train")
-        training = load_pixels(dataset, dataset.native_preprocessing(), hold_out(dataset.labels)[0])
-        model = train_classifier(training.pixels, training.labels, WIDTH, EPOCHS, 0, "cpu")
-        graph = export(model, {"images": training.pixels.shape[1:]}, ["logits"])
-        graph.metadata_props.add(key=LABELS_PROPERTY, value=json.dumps(dataset.class_names))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        onnx.save(graph, path)
-    return path
-
-
 def main(
     mnist: Path | None = None,
     fashion_mnist: Path | None = None,
@@ -215,7 +197,9 @@ def main(
     typer.echo(f"Accuracy in % on {samples} random test images, and on {few} for C&W and salt and pepper.\n")
     with tempfile.TemporaryDirectory() as scratch:
         for name, data in given.items():
-            run = Experiment(name, data, classifier(models / f"{name}.onnx", data), Path(scratch), samples, few)
+            if not (model := models / f"{name}.onnx").exists():
+                train_to_file(data, model, WIDTH, EPOCHS[name], 0, "cpu")
+            run = Experiment(name, data, model, Path(scratch), samples, few)
             for table in TABLES[name]:
                 table(run)
 

@@ -24,7 +24,7 @@ from colorfast.audit.transfer import TransferAttack, craft, transfer_attacks
 from colorfast.audit.trial import Trial, chunks, flagged, judge, undefended_ids
 from colorfast.audit.twin import Twin
 from colorfast.audit.votes import Votes
-from colorfast.building.labels import display_name
+from colorfast.bundle.classifier import display_name
 from colorfast.defense import Defense, Verdicts
 from colorfast.errors import UnsupportedOperatorError
 from colorfast.images.datasets import open_dataset

@@ -1,10 +1,11 @@
 """`colorfast audit`"""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
+from colorfast.cli.options import DeviceOption
 from colorfast.errors import InvalidInputError
 
 GATE_FAILED = 3
@@ -45,7 +46,7 @@ def audit(
     ] = False,
     generator: Annotated[bool, typer.Option("--generator", help="BUNDLE names a built-in generator.")] = False,
     seed: Annotated[int, typer.Option(min=0)] = 0,
-    device: Literal["auto", "cpu", "cuda"] = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Attack a bundle as one who knows all of it, and write the figures as JSON and as a web page."""
     from colorfast.audit import run
