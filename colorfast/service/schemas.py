@@ -22,18 +22,22 @@ class _Options(BaseModel):
 
 
 class ClassifyOptions(_Options):
-    model: str | None = Field(None, description="By default, the first classifier.", examples=["mnist"])
+    model: str | None = Field(default=None, description="By default, the first classifier.", examples=["mnist"])
     defended: bool = True
-    epsilon: float | None = Field(None, ge=0, le=1, description="The radius to certify. By default, the bundle's.")
+    epsilon: float | None = Field(
+        default=None, ge=0, le=1, description="The radius to certify. By default, the bundle's."
+    )
 
 
 class ReconstructOptions(_Options):
-    model: str | None = Field(None, description="By default, the first generator.", examples=["mnist"])
-    operator: str | None = Field(None, description="The id of a registered operator.")
-    noise: float = Field(0.0, ge=0, description="The standard deviation of each measurement's error.")
-    format: Literal["json", "png"] = Field("json", description="With many vectors, each PNG comes as base64.")
-    classify: bool = Field(False, description="Also classify the reconstruction, defended.")
-    classifier: str | None = Field(None, description="By default, the one named as the generator, or else the first.")
+    model: str | None = Field(default=None, description="By default, the first generator.", examples=["mnist"])
+    operator: str | None = Field(default=None, description="The id of a registered operator.")
+    noise: float = Field(default=0.0, ge=0, description="The standard deviation of each measurement's error.")
+    format: Literal["json", "png"] = Field(default="json", description="With many vectors, each PNG comes as base64.")
+    classify: bool = Field(default=False, description="Also classify the reconstruction, defended.")
+    classifier: str | None = Field(
+        default=None, description="By default, the one named as the generator, or else the first."
+    )
 
 
 class Error(BaseModel):
@@ -65,8 +69,8 @@ class Classification(BaseModel):
         description="The protected model sees a class that has no references, which the label can never be.",
         examples=[False],
     )
-    withheld: Reason | None = Field(None, description="Why the operator's policy gives this image no label.")
-    filename: str | None = Field(None, description="Of a multipart file.")
+    withheld: Reason | None = Field(default=None, description="Why the operator's policy gives this image no label.")
+    filename: str | None = Field(default=None, description="Of a multipart file.")
 
 
 class Classifications(BaseModel):
@@ -79,7 +83,7 @@ class Base64Images(BaseModel):
     model_config = ConfigDict(json_schema_extra={"examples": [{"image": EXAMPLE_IMAGE}]})
 
     image: str | None = None
-    images: list[str] | None = Field(None, min_length=1, max_length=MAX_IMAGES)
+    images: list[str] | None = Field(default=None, min_length=1, max_length=MAX_IMAGES)
 
 
 class ReconstructedImage(BaseModel):
@@ -130,6 +134,7 @@ class Models(BaseModel):
 
     classifiers: list[ClassifierInfo]
     generators: list[ModelInfo]
+    only: Literal["classify", "reconstruct"] | None = Field(description="Null where both are served.")
     allow_undefended: bool
     withhold: list[Reason]
 

@@ -47,6 +47,7 @@ def models(request: Request) -> schemas.Models:
     return schemas.Models(
         classifiers=[_describe(classifier) for classifier in classifiers],
         generators=[schemas.ModelInfo(**_basics(generator.bundle, generator.shape)) for generator in generators],
+        only=service.settings.only,
         allow_undefended=service.allow_undefended,
         withhold=service.settings.withhold,
     )
