@@ -18,7 +18,10 @@ from colorfast.reference_index.statistics import StatisticsFile
 
 log = logging.getLogger(__name__)
 
-TIMEOUT_SECONDS = 0.1
+HURRIED_SECONDS = 0.1
+"""For reads of what the bundle's file also has."""
+PATIENT_SECONDS = 2.0
+"""For writes, and reads of what only Redis has. An operator can be tens of megabytes."""
 PROBE_SECONDS = 1.0
 ENTRY_SECONDS = 7 * 24 * 3600
 PENDING_WRITES = 16
@@ -31,8 +34,11 @@ class SharedCache:
     def __init__(self, url: str, on_state: Callable[[bool], None]) -> None:
         try:
             # The client's default retries would outlast its time-outs many times over.
-            self._client = redis.Redis.from_url(
-                url, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS, retry=Retry(NoBackoff(), 0)
+            self._hurried, self._patient = (
+                redis.Redis.from_url(
+                    url, socket_timeout=limit, socket_connect_timeout=limit, retry=Retry(NoBackoff(), 0)
+                )
+                for limit in (HURRIED_SECONDS, PATIENT_SECONDS)
             )
         except ValueError:
             # The URL, and so the library's message, may hold a password.
@@ -47,12 +53,14 @@ class SharedCache:
     def close(self) -> None:
         self._writes.put(None)
         self._thread.join()
-        self._client.close()
+        self._hurried.close()
+        self._patient.close()
 
-    def read(self, keys: Sequence[str]) -> list[bytes | None]:
+    def read(self, keys: Sequence[str], *, patient: bool = False) -> list[bytes | None]:
         if self.up:
             try:
-                values: list[bytes | None] = self._client.mget(keys)  # type: ignore[assignment]
+                client = self._patient if patient else self._hurried
+                values: list[bytes | None] = client.mget(keys)  # type: ignore[assignment]
                 return values
             except Exception as error:  # Whatever answers on that port can make the parser raise anything.
                 self._set_state(error)
@@ -61,7 +69,7 @@ class SharedCache:
     def write(self, entries: dict[str, bytes]) -> bool:
         """Whether all were stored. A Redis that is full still counts as up, since it can be read."""
         try:
-            with self._client.pipeline(transaction=False) as pipeline:
+            with self._patient.pipeline(transaction=False) as pipeline:
                 pipeline.ping()
                 for key, value in entries.items():
                     pipeline.set(key, value, ex=ENTRY_SECONDS)

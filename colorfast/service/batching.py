@@ -14,6 +14,8 @@ from colorfast.errors import ColorfastError
 from colorfast.service import metrics
 from colorfast.service.errors import OverloadedError, UnavailableError
 
+_LATE = "the request's deadline passed before it could be answered; try again"
+
 
 @dataclass(frozen=True)
 class Task:
@@ -32,7 +34,7 @@ class _Job:
     results: list[Any]
     missing: int
     queued: float
-    deadline: float
+    expiry: asyncio.TimerHandle = field(init=False)
 
 
 _Item = tuple[_Job, int, Any]
@@ -84,11 +86,14 @@ class Batcher:
 
     def submit(self, caller: str, task: Task, items: Sequence[Any], deadline: float) -> asyncio.Future[list[Any]]:
         """Each item's result, or the exception that it raised on its own."""
-        future = asyncio.get_running_loop().create_future()
+        loop, now = asyncio.get_running_loop(), time.monotonic()
+        future = loop.create_future()
         if not items:
             future.set_result([])
             return future
-        job = _Job(task, future, [None] * len(items), len(items), time.monotonic(), deadline)
+        if now >= deadline:
+            raise UnavailableError(_LATE)
+        job = _Job(task, future, [None] * len(items), len(items), now)
         with self._ready:
             self.check_room(caller, len(items))
             lane = self._lanes.get(caller) or self._lanes.setdefault(caller, _Lane())
@@ -96,7 +101,22 @@ class Batcher:
             lane.size += len(items)
             self._ready.notify(math.ceil(len(items) / task.batch_size))
         self._depth.inc(len(items))
+        job.expiry = loop.call_later(deadline - now, self._expire, caller, job)
         return future
+
+    def _expire(self, caller: str, job: _Job) -> None:
+        """On a timer, so that a deadline holds and its uploads are freed even when no worker comes back."""
+        with self._ready:
+            if (lane := self._lanes.get(caller)) and (queue := lane.queues.get(job.task.identity)):
+                lane.queues[job.task.identity] = kept = deque(item for item in queue if item[0] is not job)
+                lane.size -= len(queue) - len(kept)
+                self._depth.dec(len(queue) - len(kept))
+                if not kept:
+                    del lane.queues[job.task.identity]
+                if not lane.size:
+                    del self._lanes[caller]
+        if not job.future.done():
+            job.future.set_exception(UnavailableError(_LATE))
 
     def _take(self) -> list[_Item]:
         with self._ready:
@@ -126,13 +146,10 @@ class Batcher:
 
     def _handle(self, batch: list[_Item]) -> None:
         now, first = time.monotonic(), batch[0][0]
-        live, late = list[_Item](), list[_Item]()
-        for item in batch:
-            (live if now < item[0].deadline and not item[0].future.done() else late).append(item)
-        results = _run(first.task, [payload for *_, payload in live]) if live else []
+        results = _run(first.task, [payload for *_, payload in batch])
         metrics.STAGE_SECONDS.labels(first.task.stage).observe(time.monotonic() - now)
         with suppress(RuntimeError):  # The loop has closed, and nobody is waiting.
-            first.future.get_loop().call_soon_threadsafe(_deliver, live, results, late)
+            first.future.get_loop().call_soon_threadsafe(_deliver, batch, results)
 
 
 def _run(task: Task, payloads: list[Any]) -> Sequence[Any]:
@@ -145,12 +162,10 @@ def _run(task: Task, payloads: list[Any]) -> Sequence[Any]:
     return [_run(task, [payload])[0] for payload in payloads]
 
 
-def _deliver(live: list[_Item], results: Sequence[Any], late: list[_Item]) -> None:
-    for job, _, _ in late:
-        if not job.future.done():
-            job.future.set_exception(UnavailableError("the request's deadline passed in the queue; try again"))
-    for (job, position, _), result in zip(live, results, strict=True):
+def _deliver(batch: list[_Item], results: Sequence[Any]) -> None:
+    for (job, position, _), result in zip(batch, results, strict=True):
         job.results[position] = result
         job.missing -= 1
         if not job.missing and not job.future.done():
+            job.expiry.cancel()
             job.future.set_result(job.results)

@@ -112,7 +112,8 @@ class Catalog:
         return _find(self.generators, name, "generator")
 
     def refresh(self) -> None:
-        for model in (*self.classifiers.values(), *self.generators.values()):
+        models: list[Watched[Any]] = [*self.classifiers.values(), *self.generators.values()]
+        for model in models:
             model.refresh()
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from starlette.requests import Request
 
-from colorfast.arrays import Floats, Pixels, to_unit
+from colorfast.arrays import Floats, to_unit
 from colorfast.classifier import Answer, Classifier
 from colorfast.errors import ColorfastError, TooLargeError
 from colorfast.models.device import select_runtime
@@ -58,6 +58,7 @@ class Service:
         limits = settings.queue_size, settings.timeout / 4
         self.engine = Batcher("engine", 2 if runtime.device == "cuda" else cores, *limits)
         self._intake = Batcher("intake", min(cores, MAX_DECODERS), *limits)
+        self._broken = scratch / "broken"
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="reload", daemon=True)
         self._watcher.start()
@@ -70,18 +71,23 @@ class Service:
 
     @property
     def alive(self) -> bool:
-        return self.engine.alive and self._intake.alive and self._watcher.is_alive()
+        """Of every worker process, since a probe reaches only one of them."""
+        if not (self.engine.alive and self._intake.alive and self._watcher.is_alive()):
+            self._broken.touch()
+        return not self._broken.exists()
 
     def close(self) -> None:
         self._stopping.set()
+        self._watcher.join()
         self._intake.close()
         self.engine.close()
-        self._watcher.join()
         if self._shared:
             self._shared.close()
 
     def _watch(self) -> None:
         while not self._stopping.wait(RELOAD_SECONDS):
+            if not self.alive:
+                return
             self.keys.refresh()
             self.catalog.refresh()
 
@@ -140,10 +146,8 @@ class Service:
         results = iter(await batcher.submit(call.caller, task, good, call.deadline))
         return [item if isinstance(item, Exception) else next(results) for item in items]
 
-    def _answer(
-        self, classifier: Classifier, defended: bool, items: list[tuple[Pixels | Floats, float]]
-    ) -> list[dict[str, Any]]:
-        images = np.stack([to_unit(image) if image.dtype == np.uint8 else image for image, _ in items])  # type: ignore[arg-type]
+    def _answer(self, classifier: Classifier, defended: bool, items: list[tuple[Any, float]]) -> list[dict[str, Any]]:
+        images: Floats = np.stack([to_unit(image) if image.dtype == np.uint8 else image for image, _ in items])
         answers = [self._released(answer) for answer in classifier.answer(images, defended, [r for _, r in items])]
         name = classifier.bundle.name
         metrics.ANSWERS.labels(name, "true" if defended else "false").inc(len(answers))

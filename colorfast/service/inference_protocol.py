@@ -86,7 +86,7 @@ async def infer(name: Name, request: Request) -> Response:
     )
     if unknown := [output.name for output in asked.outputs if output.name not in _OUTPUTS]:
         raise InvalidInputError(f"there is no output {unknown[0][:40]!r}; there are {', '.join(_OUTPUTS)}")
-    given = {key: asked.parameters[key] for key in ("defended", "epsilon") if key in asked.parameters}
+    given: dict[str, Any] = {key: asked.parameters[key] for key in ("defended", "epsilon") if key in asked.parameters}
     options = parsing.read_options(ClassifyOptions, call.query, {"model": name, **given})
     classifier, radius = service.permitted(options)
     tensor = asked.inputs[0]

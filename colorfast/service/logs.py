@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import warnings
 
 import orjson
@@ -22,6 +23,7 @@ def configure_logging(level: str) -> None:
     # Pillow's warnings quote uploaded files' metadata, and Python remembers every distinct warning for good.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.captureWarnings(True)
+    threading.excepthook = lambda died: logging.error("A thread died", exc_info=died.exc_value)
     for name in ("colorfast", "uvicorn"):
         logging.getLogger(name).setLevel(level.upper())
     for name in ("PIL", "python_multipart"):

@@ -40,6 +40,7 @@ RESIDUAL = Histogram(
     buckets=(1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100),
 )
 RELOADS = Counter("colorfast_reloads", "Reloads of a bundle or of the API keys, by ok or failed.", ["result"])
+RELOADS.labels("failed")  # Prometheus sees no increase in a counter that first appears at 1.
 
 
 def exposition() -> bytes:

@@ -39,7 +39,7 @@ class OperatorStore:
             operator = self._memory.get(name)
         operator = operator or self._load(name)
         with self._lock:
-            if due := name not in self._published:
+            if due := self._shared and self._shared.up and name not in self._published:
                 self._published[name] = True
             self._memory[name] = operator
         # An operator in use is put back now and then, so that it outlives a flush or a restart of Redis.
@@ -54,7 +54,7 @@ class OperatorStore:
                 os.utime(self._folder / name)
                 return operator
             with suppress(ColorfastError):
-                data = self._shared.read([_key(name)])[0] if self._shared else None
+                data = self._shared.read([_key(name)], patient=True)[0] if self._shared else None
                 if data and (operator := from_bytes(data)).id == name:
                     self._keep(operator, data)
                     return operator

@@ -32,7 +32,7 @@ from colorfast.service.schemas import MAX_VECTORS, ClassifyOptions, ReconstructO
 router = APIRouter(tags=["reconstruct"])
 
 _AnyOperator = Annotated[Mask | Matrix | Gaussian | Fourier | schemas.Registered, Field(discriminator="kind")]
-_EXAMPLE = {"measurements": [0.0, 1.0, 0.9], "operator": {"kind": "mask", "indices": [0, 406, 434]}}
+_EXAMPLE: dict[str, Any] = {"measurements": [0.0, 1.0, 0.9], "operator": {"kind": "mask", "indices": [0, 406, 434]}}
 
 
 class _Body(BaseModel):
@@ -117,8 +117,8 @@ def _read_problem(service: Service, call: Call, body: bytes) -> _Problem:
     if call.media_type == b"multipart/form-data":
         parts = parsing.read_multipart(body, call.headers[b"content-type"], 2 + len(ReconstructOptions.model_fields))
         fields = {part.name: _document(part.data) for part in parts if part.name in _EXAMPLE}
-        options, unknown = parsing.form_options([part for part in parts if part.name not in fields], ReconstructOptions)
-        fields |= options | {part.name: None for part in unknown}
+        plain, unknown = parsing.form_options([part for part in parts if part.name not in fields], ReconstructOptions)
+        fields |= plain | {part.name: None for part in unknown}
     else:
         document = _document(body)
         fields = document if isinstance(document, dict) else {"measurements": document}

@@ -1,60 +1,34 @@
 """Running the application under uvicorn."""
 
-import asyncio
 import logging
 import os
 import signal
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import orjson
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.supervisors import Multiprocess
 
+from colorfast.service.connection import BoundedProtocol
 from colorfast.service.logs import configure_logging
 from colorfast.service.settings import Settings
 
 log = logging.getLogger(__name__)
 
-MAX_HEAD_BYTES = 2**16
-HEAD_SECONDS = 10
-
 _HANDOVER = "_COLORFAST_WORKER"
 
 
-class BoundedProtocol(HttpToolsProtocol):
-    """uvicorn's fast parser waits for a request's headers without limit in size or in time."""
-
-    _head_bytes: int | None = None
-    _timer: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._timer = self.loop.call_later(HEAD_SECONDS, transport.close)
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self._head_bytes = 0
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-        super().on_headers_complete()
-
-    def data_received(self, data: bytes) -> None:
-        was_waiting = self._head_bytes is not None
-        super().data_received(data)
-        if self._head_bytes is not None:
-            self._timer = self._timer or self.loop.call_later(HEAD_SECONDS, self.transport.close)
-            # The piece in which a head begins may be mostly the body of the request before.
-            self._head_bytes += len(data) * was_waiting
-            if self._head_bytes > MAX_HEAD_BYTES:
-                self.transport.close()
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        """Left open here, the port would take connections during the drain that no worker answers."""
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
 
 
 def serve(settings: Settings) -> None:
@@ -68,7 +42,7 @@ def serve(settings: Settings) -> None:
         else:
             _prepare_workers(settings, Path(scratch))
             app = f"{__name__}:worker_app"
-        uvicorn.run(
+        config = uvicorn.Config(
             app,
             factory=settings.workers > 1,
             host=settings.host,
@@ -82,7 +56,13 @@ def serve(settings: Settings) -> None:
             server_header=False,
             timeout_keep_alive=75,  # Longer than load balancers keep an idle connection.
             timeout_graceful_shutdown=int(settings.timeout) + 5,
+            timeout_worker_healthcheck=60,  # On a busy machine a worker's imports outlast the default.
         )
+        with suppress(KeyboardInterrupt):
+            if settings.workers == 1:
+                uvicorn.Server(config).run()
+            else:
+                _Supervisor(config, [config.bind_socket()]).run()
 
 
 def _app(settings: Settings, scratch: Path) -> ASGIApp:
