@@ -11,15 +11,15 @@ from torch.nn import functional
 from colorfast.arrays import Bools, Floats, Ints
 from colorfast.audit.search import AutoPace, Box, Score, Settle, annealed, climb, square
 from colorfast.audit.trial import Trial, chunks
-from colorfast.audit.twin import Twin
+from colorfast.audit.twin import Leak, Twin
 from colorfast.audit.votes import Votes
 from colorfast.defense import Defense
 
 Objective = Callable[[Tensor, Tensor], Tensor]
 """From rows of the trial and an image for each to how near each is to a wrong answer."""
 
-NEAREST_RAMP, ALL_RAMPS = 2.0, 0.0
-"""Decays for `leaky_clip`."""
+BROAD, MIDDLE, SHARP = Leak(0.0, 0.1), Leak(1.0, 0.06), Leak(3.0, 0.03)
+"""No one leak is best for every image, so the attacks use different ones."""
 MODEL_WEIGHT = 0.1
 """The model is far easier to steer than a robust key, so it gets only the pixels that matter little to the key."""
 
@@ -63,8 +63,8 @@ class Attacker:
     def _plain_votes(self, images: Tensor) -> Tensor:
         return self.votes(self.twin.key_without_gradients(images))
 
-    def _votes(self, images: Tensor, decay: float) -> Tensor:
-        return self.votes(self.twin.key(images, decay if self.spec.key == "guide" else None))
+    def _votes(self, images: Tensor, leak: Leak) -> Tensor:
+        return self.votes(self.twin.key(images, leak))
 
     def _rivals(self, votes: Tensor, count: int, besides: Ints) -> Tensor:
         """`[count, images]`: the classes other than the outputs `besides`, the strongest first."""
@@ -78,11 +78,11 @@ class Attacker:
 
     def on_key(self) -> None:
         """PGD on the key's margin."""
-        self._climb(lambda rows, x: -_lead(self._votes(x, NEAREST_RAMP), self._own[rows]), self._clean_start)
+        self._climb(lambda rows, x: -_lead(self._votes(x, SHARP), self._own[rows]), self._clean_start)
 
     def apgd_cross_entropy(self) -> None:
         def objective(rows: Tensor, images: Tensor) -> Tensor:
-            votes = self._votes(images, ALL_RAMPS) / (1 if self.spec.key == "guide" else self._vote_scale / 8)
+            votes = self._votes(images, BROAD) / (1 if self.spec.key == "guide" else self._vote_scale / 8)
             # The log odds rise and fall with the cross entropy, and do not round to zero on a confident image.
             return _without(votes, self._own[rows]).logsumexp(1) - _pick(votes, self._own[rows])
 
@@ -93,12 +93,15 @@ class Attacker:
 
         def toward(rival: Tensor) -> Objective:
             def objective(rows: Tensor, images: Tensor) -> Tensor:
-                votes = self._votes(images, NEAREST_RAMP)
+                votes = self._votes(images, MIDDLE)
                 return _pick(votes, rival[rows]) - _pick(votes, self._own[rows])
 
             return objective
 
-        for rival in self._rivals(self._clean_votes, rivals, self.trial.clean.class_ids):
+        trial, reach = self.trial, self._clean_votes.clone()
+        for rows in chunks(np.flatnonzero(self.targets), trial.images):
+            reach[rows] = self.votes.reach(trial.images[rows], reach[rows], trial.epsilon)
+        for rival in self._rivals(reach, rivals, trial.clean.class_ids):
             self._climb(toward(rival), self._random_start, auto=True)
 
     def square(self, queries: int) -> None:
@@ -116,7 +119,7 @@ class Attacker:
 
         def toward(rival: Tensor) -> Objective:
             def objective(rows: Tensor, images: Tensor) -> Tensor:
-                outputs = self.twin.key(images, NEAREST_RAMP if self.spec.key == "guide" else None)
+                outputs = self.twin.key(images, SHARP)
                 score = (_lead(self.votes(outputs), rival[rows]) + self.spec.margin) / self._vote_scale
                 preferred = _lead(self.twin.undefended(images), self._classes[rival[rows]])
                 # Once the key has given way, the rest of the budget goes to the other conditions.

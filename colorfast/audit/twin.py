@@ -1,7 +1,8 @@
 """A bundle's float graphs as PyTorch functions. Attacks take their gradients from it, and never their verdicts."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 
 import onnx
 import torch
@@ -15,14 +16,26 @@ from colorfast.models.runtime import Program
 from colorfast.models.wct import wct_graph
 
 
-def leaky_clip(decay: float, x: Tensor, low: float | None = None, high: float | None = None) -> Tensor:
-    """Clips exactly. The gradient does not stop at the limits, but fades with the distance from them.
+@dataclass(frozen=True)
+class Leak:
+    """Exact values, with gradients that see past the flat parts of Clip and Relu.
 
-    A guide starts with steep ramps that are flat for most pixels, where the true gradient is zero although a ramp is
-    within reach. With `decay` 0 every ramp counts alike; with a large one the nearest decides.
+    A guide starts with steep ramps that are flat for most pixels, and its training switches most units off. The true
+    gradient is zero there, although a ramp or a unit may be within the attacker's reach.
     """
-    exact = x.detach().clamp(low, high)
-    return exact + (x - x.detach()) * torch.exp((-decay * (x.detach() - exact).abs()).clamp(min=-30))
+
+    decay: float
+    """How fast the gradient fades outside a ramp. With 0 every ramp counts alike; with more the nearest decides."""
+    softness: float
+    """How far below zero a unit still passes some gradient."""
+
+    def clip(self, x: Tensor, low: float | None = None, high: float | None = None) -> Tensor:
+        exact = x.detach().clamp(low, high)
+        return exact + (x - x.detach()) * torch.exp((-self.decay * (x.detach() - exact).abs()).clamp(min=-15))
+
+    def relu(self, x: Tensor) -> Tensor:
+        # The floor keeps products of these slopes clear of denormal numbers, which a processor is slow on.
+        return x.detach().relu() + (x - x.detach()) * (x.detach() / self.softness).clamp(min=-8).sigmoid()
 
 
 class Twin:
@@ -30,7 +43,7 @@ class Twin:
 
     def __init__(self, defense: Defense) -> None:
         self.defense, self.device = defense, defense.runtime.device
-        self._keys: dict[float | None, Interpreter] = {}
+        self._keys: dict[Leak | None, Interpreter] = {}
 
     def put(self, array: Floats | Ints) -> Tensor:
         return torch.tensor(array, device=self.device)
@@ -50,11 +63,12 @@ class Twin:
     def _plain_key(self) -> Program:
         return self.defense.runtime.load(self.defense.bundle.file(KEY))
 
-    def key(self, images: Tensor, decay: float | None = None) -> list[Tensor]:
-        """A guide's logits, if there is one, and the search key. With `decay`, gradients pass as in `leaky_clip`."""
-        if decay not in self._keys:
-            self._keys[decay] = self._load(KEY, None if decay is None else {"Clip": partial(leaky_clip, decay)})
-        return self._keys[decay](images)
+    def key(self, images: Tensor, leak: Leak | None = None) -> list[Tensor]:
+        """A guide's logits, if there is one, and the search key. `leak` applies to a guide only."""
+        leak = leak if self.defense.spec.key == "guide" else None
+        if leak not in self._keys:
+            self._keys[leak] = self._load(KEY, {"Clip": leak.clip, "Relu": leak.relu} if leak else None)
+        return self._keys[leak](images)
 
     def key_without_gradients(self, images: Tensor) -> list[Tensor]:
         """`key` in the serving runtime, which is faster and knows every operator."""

@@ -1,13 +1,21 @@
 """Any key as a score for each class, so that one set of attacks serves them all."""
 
+from contextlib import suppress
+from functools import cached_property
+
 import faiss
 import numpy as np
+import onnx
 import torch
 from torch import Tensor
 
 from colorfast.arrays import Floats, Ints
 from colorfast.audit.trial import chunks
 from colorfast.audit.twin import Twin
+from colorfast.bundle.classifier import KEY
+from colorfast.errors import UnsupportedOperatorError
+from colorfast.models.certificate import guide_bounds_graph
+from colorfast.models.runtime import Program
 from colorfast.reference_index.search import IndexData
 
 _POOL_VALUES = 2**24
@@ -55,6 +63,20 @@ class Votes:
         squared = keys.square().sum(1, keepdim=True) - 2 * keys @ self._keys.T + self._norms
         nearest = squared.new_full((len(keys), len(self._defense.classes)), _ABSENT)
         return nearest.scatter_reduce(1, self._owner.expand_as(squared), squared, "amin")
+
+    def reach(self, images: Floats, votes: Tensor, epsilon: float) -> Tensor:
+        """Scores that rank each image's rivals: a guide's bounds over the ball where it has them, or else `votes`."""
+        if self._bounds is None:
+            return votes
+        radii = np.full((len(images), 1, 1, 1), epsilon, np.float32)
+        return torch.as_tensor(self._bounds(images, radii, votes.cpu().numpy())[0]).nan_to_num()
+
+    @cached_property
+    def _bounds(self) -> Program | None:
+        if self._guided:
+            with suppress(UnsupportedOperatorError):
+                return self._defense.runtime.load(guide_bounds_graph(onnx.load(self._defense.bundle.file(KEY))))
+        return None
 
     def __call__(self, outputs: list[Tensor]) -> Tensor:
         """The key graph's outputs as `[batch, classes]`."""
