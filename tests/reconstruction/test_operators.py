@@ -1,0 +1,142 @@
+import io
+
+import numpy as np
+import orjson
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from pydantic import TypeAdapter
+
+from colorfast.errors import ColorfastError, InvalidInputError, TooLargeError
+from colorfast.reconstruction import Fourier, Gaussian, Mask, Matrix, Operator, from_bytes, parse_operator, read_npy
+from colorfast.reconstruction.measurements import as_table
+
+quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+
+EXAMPLES = [
+    Mask(indices=[5, 0, 5]),
+    Matrix(rows=[[0.1, 2.0], [3.0, 4.0]]),
+    Matrix(rows=np.eye(3, dtype=np.float32)),
+    Gaussian(count=4, seed=7),
+    Fourier(indices=[5, 0, 5]),
+]
+
+
+def npy(array, **options):
+    file = io.BytesIO()
+    np.save(file, array, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("operator", EXAMPLES)
+def test_an_operator_survives_bytes_and_json_with_its_id(operator):
+    assert from_bytes(operator.to_bytes()).model_dump() == operator.model_dump()
+    assert from_bytes(operator.to_bytes()).id == operator.id
+    assert parse_operator(orjson.loads(operator.model_dump_json())) == operator
+
+
+def test_different_operators_have_different_ids():
+    assert len({*EXAMPLES, Mask(indices=[0, 5, 5]), Gaussian(count=4, seed=8)}) == len(EXAMPLES) + 2
+
+
+def test_an_operator_does_not_follow_the_array_it_was_made_from():
+    rows = np.eye(2)
+    operator = Matrix(rows=rows)
+    rows[0, 0] = 5
+    assert operator.rows[0, 0] == 1
+
+
+def test_the_schema_names_every_kind():
+    mapping = TypeAdapter(Operator).json_schema()["discriminator"]["mapping"]
+    assert set(mapping) == {"mask", "matrix", "gaussian", "fourier"}
+
+
+def test_measurements_are_the_documented_ones():
+    image = np.random.default_rng(0).random((3, 4, 5))
+    indices = [59, 0, 21, 7]
+    spectrum = np.fft.fft2(image, norm="ortho").ravel()[indices]
+    matrix = np.random.RandomState(3).standard_normal((9, 60)) / 3
+    np.testing.assert_allclose(Mask(indices=indices).measure(image), image.ravel()[indices])
+    np.testing.assert_allclose(Fourier(indices=indices).measure(image), as_table(spectrum, "")[0], atol=1e-12)
+    np.testing.assert_allclose(Gaussian(count=9, seed=3).measure(image), matrix @ image.ravel())
+
+
+@pytest.mark.parametrize(
+    ("description", "error", "words"),
+    [
+        ({"kind": "mask", "indices": [784]}, InvalidInputError, "index 784 is out of range"),
+        ({"kind": "fourier", "indices": [784]}, InvalidInputError, "index 784 is out of range"),
+        ({"kind": "mask", "indices": [-1]}, InvalidInputError, "index -1 is out of range"),
+        ({"kind": "mask", "indices": [1.5]}, InvalidInputError, "whole numbers"),
+        ({"kind": "mask", "indices": [[1, 2]]}, InvalidInputError, "flat list"),
+        ({"kind": "mask", "indices": [True, False]}, InvalidInputError, "numbers only"),
+        ({"kind": "mask", "indices": []}, InvalidInputError, "shape"),
+        ({"kind": "mask", "indices": [10**400]}, InvalidInputError, "too large"),
+        ({"kind": "mask", "indices": [0] * 3137}, TooLargeError, "too large"),
+        ({"kind": "mask"}, InvalidInputError, "operator.indices"),
+        ({"kind": "matrix", "rows": [[1, 2], [3]]}, InvalidInputError, "ragged"),
+        ({"kind": "matrix", "rows": [[1, float("nan")]]}, InvalidInputError, "NaN in row 0, position 1"),
+        ({"kind": "matrix", "rows": [[1, 2]]}, InvalidInputError, "need length 784"),
+        ({"kind": "matrix", "rows": [[0] * 784]}, InvalidInputError, "all zeros"),
+        ({"kind": "gaussian", "count": 10**12, "seed": 0}, TooLargeError, "too large"),
+        ({"kind": "gaussian", "count": 5, "seed": -1}, InvalidInputError, "operator.seed"),
+        ({"kind": "radon"}, InvalidInputError, "radon"),
+        ({"indices": [1]}, InvalidInputError, "needs a kind"),
+    ],
+)
+def test_a_bad_operator_is_refused_by_name(description, error, words):
+    with pytest.raises(error, match=words):
+        parse_operator(description).check((1, 28, 28))
+
+
+def test_a_dense_operator_is_limited_by_its_entries():
+    Mask(indices=np.arange(4096)).check((1, 64, 64))
+    with pytest.raises(TooLargeError, match="entries"):
+        Gaussian(count=4096, seed=0).check((1, 64, 64))
+
+
+@quick
+@given(
+    st.sampled_from(["mask", "matrix", "fourier"]),
+    st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3), st.lists),
+)
+def test_any_json_gives_an_operator_or_our_error(kind, value):
+    try:
+        operator = parse_operator({"kind": kind, "rows" if kind == "matrix" else "indices": value})
+    except ColorfastError as error:
+        assert 400 <= error.status < 500
+    else:
+        assert from_bytes(operator.to_bytes()) == operator
+
+
+@quick
+@given(
+    arrays.arrays(arrays.floating_dtypes() | arrays.integer_dtypes(), arrays.array_shapes(max_dims=2)), st.booleans()
+)
+def test_npy_is_read_in_any_order_and_type(array, transposed):
+    array = array.T if transposed else array
+    np.testing.assert_array_equal(read_npy(npy(array)), array)
+
+
+@quick
+@given(st.integers(0, 175), st.binary(max_size=4), st.integers(0, 4))
+def test_a_damaged_npy_gives_numbers_or_our_error(position, inserted, removed):
+    data = npy(np.arange(6.0).reshape(2, 3))
+    try:
+        array = read_npy(data[:position] + inserted + data[position + removed :])
+    except ColorfastError as error:
+        assert ".npy" in str(error)
+    else:
+        assert array.nbytes <= len(data)
+
+
+def test_npy_is_never_unpickled_or_believed():
+    with pytest.raises(InvalidInputError, match="type object"):
+        read_npy(npy(np.array([{}]), allow_pickle=True))
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)})
+    with pytest.raises(TooLargeError):
+        read_npy(header.getvalue())
+    with pytest.raises(InvalidInputError, match="damaged"):
+        read_npy(npy(np.zeros(4))[:-1])
