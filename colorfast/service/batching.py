@@ -78,10 +78,13 @@ class Batcher:
         for thread in self._threads:
             thread.join()
 
-    def check_room(self, caller: str, count: int = 1) -> None:
-        """An empty queue takes a request of any size. One that is backed up takes none, so that deadlines are met."""
+    def check_room(self, caller: str) -> None:
+        """A queue with any room takes a request of any size, so a refusal can come before the body is read.
+
+        One that is backed up takes none, so that deadlines are met.
+        """
         lane = self._lanes.get(caller)
-        if lane and (lane.size + count > self._queue_size or lane.last_wait > self._longest_wait):
+        if lane and (lane.size >= self._queue_size or lane.last_wait > self._longest_wait):
             raise OverloadedError("too many of your requests are waiting; try again shortly")
 
     def submit(self, caller: str, task: Task, items: Sequence[Any], deadline: float) -> asyncio.Future[list[Any]]:
@@ -95,7 +98,7 @@ class Batcher:
             raise UnavailableError(_LATE)
         job = _Job(task, future, [None] * len(items), len(items), now)
         with self._ready:
-            self.check_room(caller, len(items))
+            self.check_room(caller)
             lane = self._lanes.get(caller) or self._lanes.setdefault(caller, _Lane())
             lane.queues.setdefault(task.identity, deque()).extend((job, *item) for item in enumerate(items))
             lane.size += len(items)
