@@ -52,13 +52,11 @@ def digit_model(tmp_path_factory, classifier):
     """The built-in digit classifier as one ONNX file."""
     import onnx
 
-    front, back = (onnx.load(classifier.bundle.file(f"stage-{number}.onnx")) for number in (0, 1))
-    front.graph.node.extend(back.graph.node)
-    known = {tensor.name for tensor in front.graph.initializer}
-    front.graph.initializer.extend(tensor for tensor in back.graph.initializer if tensor.name not in known)
-    front.graph.output[0].CopyFrom(back.graph.output[0])
+    from colorfast.models.graph import chain
+
+    whole = chain(*(onnx.load(classifier.bundle.file(f"stage-{number}.onnx")) for number in (0, 1)))
     path = tmp_path_factory.mktemp("model") / "digits.onnx"
-    onnx.save(front, path)
+    onnx.save(whole, path)
     return path
 
 

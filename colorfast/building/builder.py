@@ -141,7 +141,7 @@ class _Build:
 
     def _references(self, stages: list[Program], tail: onnx.ModelProto, key: onnx.ModelProto) -> References:
         corpus, guided = self.corpus, self.plan.kind == "guide"
-        prover = make_prover(tail, self.cuts[-1].shape, corpus.classes) if guided else None
+        prover = make_prover(tail, corpus.classes) if guided else None
         quota = self.options.references or (50 if guided else 200)
         key_program = self.runtime.load(key)
         picker = ReferencePicker(corpus, self.runtime, stages, key_program, prover, self.draft.scratch)

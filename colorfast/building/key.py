@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from pydantic import TypeAdapter, ValidationError
 
+from colorfast.arrays import to_unit
 from colorfast.building.corpus import Corpus
 from colorfast.building.options import BuildOptions
 from colorfast.building.sources import load_source, read_onnx
@@ -18,10 +19,11 @@ from colorfast.images.preprocess import Preprocessing
 from colorfast.models.graph import RECIPE_PROPERTY, shape_of
 from colorfast.models.onnx_import import standardise
 from colorfast.models.split import Network
-from colorfast.reference_index.keys import encoder_key, layer_key, pixels_key
+from colorfast.reference_index.keys import encoder_key, guide_key, layer_key, pixels_key
 from colorfast.training.guide import GuideRecipe, train_guide
 
 GUIDE_MAX_SIDE = 64
+SKETCH_IMAGES = 4000
 DEFAULT_ENCODER = "facebook/dinov2-small"
 DEFAULT_GUIDE_IMAGES = {"cpu": 1_000_000, "cuda": 10_000_000}
 """How many images a guide is shown in all, unless its epochs are given."""
@@ -68,9 +70,12 @@ def make_key(
             given = {name.removeprefix("key_"): value for name, value in options.given("key_mean", "key_std").items()}
             return encoder_key(standardise(encoder.graph, corpus.shape, replace(encoder.normalisation, **given)))
         case "guide" if options.guide:
-            return _checked_guide(options.guide, corpus)
+            guide = _checked_guide(options.guide, corpus)
         case _:
-            return _trained_guide(plan.epsilon, options, corpus, device, scratch)
+            guide = _trained_guide(plan.epsilon, options, corpus, device, scratch)
+    if guide.graph.output[1].name == "key":  # An earlier bundle's, which has its sketch.
+        return guide
+    return guide_key(guide, to_unit(corpus.pixels(corpus.training[:SKETCH_IMAGES])))
 
 
 def _checked_guide(path: Path, corpus: Corpus) -> onnx.ModelProto:

@@ -39,7 +39,7 @@ def _from_lines(path: Path, text: str, outputs: int) -> dict[int, str]:
     lines = lines[1:] if lines and _HEADER.fullmatch(lines[0]) else lines
     numbered = {int(match[1]): match[2].strip('"') for line in lines if (match := _NUMBERED.fullmatch(line))}
     # "20 km/h" is a name, not output 20, in a list that has a line for every output.
-    if len(numbered) == len(lines) and (len(lines) != outputs or max(numbered) < outputs):
+    if len(numbered) == len(lines) and (len(lines) != outputs or max(numbered) <= outputs):
         return numbered
     if len(lines) != outputs:
         raise BuildError(

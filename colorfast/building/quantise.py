@@ -11,6 +11,7 @@ import onnxruntime
 from onnxruntime import quantization
 
 from colorfast.arrays import Floats
+from colorfast.models.onnx_import import PREFIX
 
 
 class _Images:
@@ -49,7 +50,7 @@ def quantise_front(source: Path, target: Path, batches: Iterable[Floats]) -> Non
             quant_format=quantization.QuantFormat.QOperator,
             op_types_to_quantize=["Conv", "Relu", "Clip", "MaxPool", "Add"],
             nodes_to_exclude=[
-                node.name for node in onnx.load(folded).graph.node if node.name.startswith("preprocess/")
+                node.name for node in onnx.load(folded).graph.node if node.name.startswith(PREFIX)
             ],
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,

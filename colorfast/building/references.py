@@ -12,9 +12,9 @@ from tqdm import tqdm
 from colorfast.arrays import Bools, Floats, Ints, to_unit
 from colorfast.building.corpus import Corpus
 from colorfast.errors import UnsupportedOperatorError
-from colorfast.models.certificate import coloured_range, reference_bounds_graph, stays_ahead
-from colorfast.models.runtime import OnnxRuntime, Program, Runtime
-from colorfast.models.wct import FeatureShape, statistics_of
+from colorfast.models.certificate import ReferenceProver
+from colorfast.models.runtime import Program, Runtime
+from colorfast.models.wct import statistics_of
 from colorfast.reference_index.statistics import write_statistics
 
 log = logging.getLogger(__name__)
@@ -32,21 +32,9 @@ class References:
     proven: Bools
 
 
-class Prover:
-    """Proves that the model's last stage gives a reference's class on everything that the reference can colour."""
-
-    def __init__(self, tail: onnx.ModelProto, shape: FeatureShape, classes: list[int]) -> None:
-        self._shape = shape
-        self._bounds = OnnxRuntime().load(reference_bounds_graph(tail, classes))
-
-    def __call__(self, statistics: Floats, own: Ints) -> Bools:
-        (rises,) = self._bounds(*coloured_range(statistics, self._shape), own.astype(np.float32))
-        return stays_ahead(rises, own, 0.0)
-
-
-def make_prover(tail: onnx.ModelProto, shape: FeatureShape, classes: list[int]) -> Prover | None:
+def make_prover(tail: onnx.ModelProto, classes: list[int]) -> ReferenceProver | None:
     try:
-        return Prover(tail, shape, classes)
+        return ReferenceProver(tail, classes)
     except UnsupportedOperatorError as error:
         log.warning("The references are not proven, so no answer will be certified: %s", error)
         return None
@@ -65,7 +53,7 @@ class ReferencePicker:
         runtime: Runtime,
         stages: list[Program],
         key: Program,
-        prover: Prover | None,
+        prover: ReferenceProver | None,
         scratch: Path,
     ) -> None:
         self._corpus, self._runtime, self._stages, self._key, self._prover = corpus, runtime, stages, key, prover
@@ -116,7 +104,9 @@ class ReferencePicker:
                 usable &= np.isfinite(tensor).reshape(len(batch), -1).all(1)
             statistics = [statistics_of(np.nan_to_num(features)) for features in layers]
             own = self._own[batch]
-            proven = self._prover(statistics[-1], own) if self._prover else np.zeros(len(batch), bool)
+            proven = np.zeros(len(batch), bool)
+            if self._prover:
+                statistics[-1], proven = self._prover.prove(statistics[-1], own)
             rows = np.concatenate([part.reshape(len(batch), -1) for part in statistics], 1)
             np.save(self._file(number, "npy"), rows[usable])
             found = {"positions": batch, "classes": own, "keys": numpy(self._key(images)[-1]), "proven": proven}

@@ -7,12 +7,16 @@ import onnx
 
 from colorfast.arrays import Bools, Floats, Ints
 from colorfast.errors import UnsupportedOperatorError
+from colorfast.models.dense_bounds import DenseTail
 from colorfast.models.graph import GraphBuilder, attributes_of, constants_of, shape_of
 from colorfast.models.intervals import UNDERFLOW, UNIT_ROUNDOFF, Bounds, Interval, rounding
+from colorfast.models.runtime import OnnxRuntime
 from colorfast.models.wct import FeatureShape
 
 WHITENING_SLACK = 1.001
 MAX_PROVEN_POSITIONS = 2**14
+STRENGTHS = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)
+"""Shares of a reference's spread around its mean that the colouring may be held to."""
 
 
 def guide_bounds_graph(guide: onnx.ModelProto) -> onnx.ModelProto:
@@ -29,7 +33,7 @@ def guide_bounds_graph(guide: onnx.ModelProto) -> onnx.ModelProto:
     low, high = (graph.op("Clip", graph.op(side, images, radius), 0.0, 1.0) for side in ("Sub", "Add"))
     winner = graph.op("ArgMax", graph.input("logits", ["batch", classes]), axis=1, keepdims=0)
     bounds = Bounds(graph, guide, {source.name: Interval(low, high, non_negative=True)})
-    return graph.finish({"rises": (bounds.rises(logits.name, list(range(classes)), winner), ["batch", classes])})
+    return graph.finish({"rises": (bounds.rises(logits.name, winner), ["batch", classes])})
 
 
 def stays_ahead(rises: Floats, own: Ints, margin: float) -> Bools:
@@ -57,18 +61,43 @@ def coloured_range(statistics: Floats, shape: FeatureShape) -> tuple[Floats, Flo
     return mean, deviation, drift
 
 
-def reference_bounds_graph(tail: onnx.ModelProto, classes: list[int]) -> onnx.ModelProto:
-    """The three parts of `coloured_range` and `own` to `rises` `[batch, len(classes)]` of the model's last stage.
+class ReferenceProver:
+    """Bounds the model's last stage over everything that colouring with a reference can produce."""
 
-    `own` is a position in `classes`, given as a float.
-    """
+    def __init__(self, tail: onnx.ModelProto, classes: list[int]) -> None:
+        self._shape, self._classes = FeatureShape(*shape_of(tail.graph.input[0])[1:]), classes
+        self._dense = DenseTail(tail, shape_of(tail.graph.output[0])[1])
+        self._range = OnnxRuntime().load(_range_graph(tail, self._shape, self._dense.source))
+
+    def rises(self, statistics: Floats, own: Ints) -> Floats:
+        """`[batch, len(classes)]`. `own` are positions in `classes`."""
+        low, high = (side.astype(np.float64) for side in self._range(*coloured_range(statistics, self._shape)))
+        return np.stack([self._dense.rises(low[i], high[i], self._classes, own[i]) for i in range(len(own))])
+
+    def prove(self, statistics: Floats, own: Ints) -> tuple[Floats, Bools]:
+        """Each reference's statistics at the greatest strength that is proven, and whether any is.
+
+        At full strength, chosen features can often really change an ordinary model's answer. A reference that is
+        not proven at any strength comes back as it was.
+        """
+        result, proven = statistics.copy(), np.zeros(len(own), bool)
+        for strength in STRENGTHS:
+            if not len(pending := np.flatnonzero(~proven)):
+                break
+            weakened = statistics[pending]
+            weakened[:, 1:] *= math.sqrt(strength)
+            holds = stays_ahead(self.rises(weakened, own[pending]), own[pending], 0.0)
+            result[pending[holds]], proven[pending[holds]] = weakened[holds], True
+        return result, proven
+
+
+def _range_graph(tail: onnx.ModelProto, shape: FeatureShape, tensor: str) -> onnx.ModelProto:
+    """The three parts of `coloured_range` to the `low` and `high` ends of `tensor`, flattened."""
     graph = GraphBuilder("proof")
     source = tail.graph.input[0]
-    shape = FeatureShape(*shape_of(source)[1:])
     if shape.positions > MAX_PROVEN_POSITIONS:
         raise UnsupportedOperatorError(f"a layer with more than {MAX_PROVEN_POSITIONS} positions is not bounded")
     mean, deviation, drift = (graph.input(name, ["batch", shape.channels, 1, 1]) for name in ("mean", "range", "drift"))
-    own = graph.op("Cast", graph.input("own", ["batch"]), to=onnx.TensorProto.INT64)
     low, high = graph.op("Sub", mean, deviation), graph.op("Add", mean, deviation)
     whole_map = [1, 1, shape.height, shape.width]
     known = {source.name: Interval(graph.op("Expand", low, whole_map), graph.op("Expand", high, whole_map))}
@@ -83,8 +112,9 @@ def reference_bounds_graph(tail: onnx.ModelProto, classes: list[int]) -> onnx.Mo
             if attributes_of(node).get("keepdims") == 0:
                 sides = [graph.op("Flatten", side) for side in sides]
             known[node.output[0]] = Interval(sides[0], sides[1])
-    rises = Bounds(graph, tail, known).rises(tail.graph.output[0].name, classes, own)
-    return graph.finish({"rises": (rises, ["batch", len(classes)])})
+    found = Bounds(graph, tail, known).of(tensor)
+    ends = {"low": found.low, "high": found.high}
+    return graph.finish({name: (graph.op("Flatten", end), ["batch", "size"]) for name, end in ends.items()})
 
 
 def _pools_whole_map(node: onnx.NodeProto, shape: FeatureShape, constants: dict[str, Ints]) -> bool:

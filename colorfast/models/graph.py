@@ -71,11 +71,12 @@ def constants_of(model: onnx.ModelProto) -> dict[str, Any]:
 
 
 def chain(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
-    """`first`, with its output fed to the one input of `second`. Their tensors' names must differ."""
+    """`first`, with its output fed to the one input of `second`. A name in both must mean the same in both."""
     model = onnx.ModelProto()
     model.CopyFrom(first)
     link = helper.make_node("Identity", [first.graph.output[0].name], [second.graph.input[0].name])
-    model.graph.node.extend([link, *second.graph.node])
-    model.graph.initializer.extend(second.graph.initializer)
+    model.graph.node.extend([link] * (link.input != link.output) + list(second.graph.node))
+    shared = {tensor.name for tensor in first.graph.initializer}
+    model.graph.initializer.extend(tensor for tensor in second.graph.initializer if tensor.name not in shared)
     model.graph.output[0].CopyFrom(second.graph.output[0])
     return model

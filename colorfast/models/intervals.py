@@ -1,8 +1,7 @@
 """Interval bounds of an ONNX graph, as another ONNX graph.
 
 An interval holds every value that the original graph can *compute* in float32, in any order of summation, and is
-itself computed in float32. Both certificates are made of these: the guide's over a ball of images, and that of the
-rest of the model over all that colouring can produce.
+itself computed in float32.
 """
 
 from dataclasses import dataclass
@@ -32,6 +31,17 @@ def rounding(terms: int) -> float:
     return 4 * (terms + 4) * UNIT_ROUNDOFF
 
 
+def dense_parameters(node: onnx.NodeProto, constants: dict[str, Any]) -> tuple[Any, Any]:
+    """The weight `[outputs, inputs]` and the bias of a Gemm or a MatMul."""
+    attributes, operands = attributes_of(node), [constants.get(name) for name in node.input[1:] if name]
+    plain = node.op_type in ("Gemm", "MatMul") and not attributes.get("transA")
+    if not plain or any(operand is None for operand in operands) or np.ndim(operands[0]) != 2:
+        raise UnsupportedOperatorError(f"no bounds for {node.op_type} where a dense layer with fixed weights is needed")
+    weight, bias = (np.asarray(operand) for operand in [*operands, 0.0][:2])
+    weight = attributes.get("alpha", 1.0) * (weight if attributes.get("transB") else weight.T)
+    return weight, np.broadcast_to(attributes.get("beta", 1.0) * bias.reshape(-1), len(weight))
+
+
 @dataclass(frozen=True)
 class Interval:
     low: str
@@ -47,14 +57,16 @@ class Bounds:
         self._constants = constants_of(model)
         self._producers = {output: node for node in model.graph.node for output in node.output}
 
-    def rises(self, logits: str, classes: list[int], own: str) -> str:
-        """`[batch, len(classes)]`: how far each of those logits can rise above the one at position `own`.
+    def rises(self, logits: str, own: str) -> str:
+        """`[batch, classes]`: how far each logit can rise above the one at position `own`.
 
         The last layer's rows are subtracted before they are bounded, which is much tighter than bounding each logit.
         """
         op = self._graph.op
-        values, weight, bias = self._last_layer(logits, max(classes) + 1)
-        weight, bias = weight[classes], bias[classes]
+        node = self._producers[logits]
+        while node.op_type == "Identity" and node.input[0] in self._producers:
+            node = self._producers[node.input[0]]
+        values, (weight, bias) = self.of(node.input[0]), dense_parameters(node, self._constants)
         centre = op("Gemm", op("Add", values.high, values.low), weight / 2, bias, transB=1)
         share = rounding(weight.shape[1])
         error = op("Gemm", self._size(values), share * np.abs(weight), share * np.abs(bias) + UNDERFLOW, transB=1)
@@ -64,17 +76,6 @@ class Bounds:
         spread = op("Squeeze", op("MatMul", differences, width), [2])
         own_low = op("GatherElements", op("Sub", centre, error), column, axis=1)
         return op("Add", op("Sub", op("Add", centre, error), own_low), spread)
-
-    def _last_layer(self, logits: str, width: int) -> tuple[Interval, Any, Any]:
-        """Its input, weight `[outputs, inputs]` and bias. Logits that no dense layer made get an identity layer."""
-        node = self._producers[logits]
-        while node.op_type == "Identity" and node.input[0] in self._producers:
-            node = self._producers[node.input[0]]
-        if node.op_type == "Gemm":
-            return self.of(node.input[0]), *self._dense(node)
-        values = self.of(logits)
-        first = (self._graph.op("Slice", side, [0], [width], [1]) for side in (values.low, values.high))
-        return Interval(next(first), next(first)), np.eye(width), np.zeros(width)
 
     def of(self, tensor: str) -> Interval:
         if tensor not in self._known:
@@ -91,7 +92,7 @@ class Bounds:
         if kind in ("Add", "Sub", "Mul", "Div"):
             return self._arithmetic(node)
         if kind in ("Gemm", "MatMul"):
-            weight, bias = self._dense(node)
+            weight, bias = dense_parameters(node, self._constants)
             return self._linear(self.of(node.input[0]), "Gemm", weight, bias, {"transB": 1})
         if kind == "Conv":
             weight, *rest = self._operands(node)
@@ -115,15 +116,6 @@ class Bounds:
         if not all(name in self._constants for name in names):
             raise UnsupportedOperatorError(f"no bounds for {node.op_type} with operands that are not constant")
         return [self._constants[name] for name in names]
-
-    def _dense(self, node: onnx.NodeProto) -> tuple[Any, Any]:
-        attributes = attributes_of(node)
-        weight, *rest = self._operands(node)
-        if attributes.get("transA") or weight.ndim != 2:
-            raise UnsupportedOperatorError(f"no bounds for this form of {node.op_type}")
-        weight = attributes.get("alpha", 1.0) * (weight if attributes.get("transB") else weight.T)
-        bias = attributes.get("beta", 1.0) * rest[0].reshape(-1) if rest else 0.0
-        return weight, np.broadcast_to(bias, len(weight))
 
     def _linear(self, values: Interval, kind: str, weight: Any, bias: Any, attributes: dict[str, Any]) -> Interval:
         op, share = self._graph.op, rounding(weight[0].size)

@@ -13,7 +13,7 @@ from colorfast.errors import BuildError
 from colorfast.models.graph import IR_VERSION, OPSET, GraphBuilder, attributes_of, float_tensor, shape_of
 from colorfast.models.runtime import OnnxRuntime
 
-IMAGES = "colorfast/images"
+PREFIX = "preprocess"
 
 
 @dataclass(frozen=True)
@@ -62,24 +62,26 @@ def standardise(model: onnx.ModelProto, shape: Sequence[int], normalisation: Nor
     source = image_input(model)
     model = _plain_copy(model)
     graph = model.graph
-    prefix = _prefix(shape, source, normalisation, graph.input[0].name).graph
+    # The count keeps the new names apart from those of an earlier pass over the same model.
+    builder, flat = GraphBuilder(f"{PREFIX}{len(graph.node)}"), f"flat{len(graph.node)}/output"
+    prefix = _prefix(builder, shape, source, normalisation, graph.input[0].name).graph
     nodes = [*prefix.node, *graph.node]
     output = graph.output[0].name
     producers = {node.output[0]: node for node in nodes}
     while output in producers and producers[output].op_type in ("Identity", "Softmax", "LogSoftmax"):
         output = producers[output].input[0]
     graph.initializer.extend(prefix.initializer)
-    _replace(graph.node, [*nodes, helper.make_node("Flatten", [output], ["colorfast/output"])])
+    _replace(graph.node, [*nodes, helper.make_node("Flatten", [output], [flat])])
     _replace(graph.input, prefix.input)
-    _replace(graph.output, [onnx.ValueInfoProto(name="colorfast/output")])
+    _replace(graph.output, [onnx.ValueInfoProto(name=flat)])
 
     probe = np.random.default_rng(0).random((source.batch or 1, *shape), np.float32)
     values = tensor_values(model, probe)
-    expected = values["colorfast/output"]
+    expected = values[flat]
     if values[output].ndim == 2 and output in producers:
         del graph.node[-1]
     else:
-        output = "colorfast/output"
+        output = flat
     _replace(graph.output, [float_tensor(output, ["batch", expected.shape[1]])])
 
     freed = _free_batch(model, values)
@@ -118,16 +120,15 @@ def _plain_copy(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def _prefix(shape: Sequence[int], source: ImageInput, normalisation: Normalisation, output: str) -> onnx.ModelProto:
-    graph = GraphBuilder("preprocess")
-    values = graph.input(IMAGES, ["batch", *shape])
+def _prefix(graph: GraphBuilder, shape: Sequence[int], source: ImageInput, normalisation: Normalisation, output: str) -> onnx.ModelProto:
+    values = graph.input(f"{output}/pixels", ["batch", *shape])
     if normalisation.invert:
         values = graph.op("Sub", 1.0, values)
     if normalisation.padding:
         values = graph.op("Pad", values, [0, 0, normalisation.padding, normalisation.padding] * 2)
     padded = shape[1] + 2 * normalisation.padding, shape[2] + 2 * normalisation.padding
     if (size := (source.height or padded[0], source.width or padded[1])) != padded:
-        values = graph.op("Resize", values, "", "", size, mode="linear", antialias=1, axes=[2, 3])
+        values = graph.op("Resize", values, "", "", size, mode="linear", antialias=1, exclude_outside=1, axes=[2, 3])
     if shape[0] == 3 and source.channels == 1:
         values = graph.op("ReduceMean", values, [1])
     elif shape[0] == 1 and source.channels == 3:

@@ -47,6 +47,8 @@ class OnnxRuntime:
         options.log_severity_level = 3
         # Each graph has its own pool, and one that spins would take the cores from the next graph.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # On x86 without VNNI, the quick int8 kernels saturate. This picks exact ones there, and only there.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         source = graph if isinstance(graph, Path) else graph.SerializeToString()
         session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         inputs = [tensor.name for tensor in session.get_inputs()]

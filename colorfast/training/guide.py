@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from colorfast.arrays import Ints, Pixels
 from colorfast.training.augment import jitter
 from colorfast.training.guide_network import Convolution, GuideNetwork
 from colorfast.training.loop import Schedule, fit
+
+LEAK = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,35 @@ class GuideRecipe:
     give_up: float = 0.3
     """0 is cross entropy. Toward 1, the loss stops spending the small network on images that it cannot certify."""
     margin: float = 0.5
-    jitter: float = 0.5
+    jitter: float = 0.0
+    floor: float = 0.05
+    """How often an image with no loss is drawn, beside one that is wrong. 1 draws all alike."""
     levels: int = 4
-    convolutions: tuple[Convolution, ...] = ((32, 4, 2), (32, 3, 1), (64, 4, 2), (64, 3, 1))
+    convolutions: tuple[Convolution, ...] = ((32, 4, 2), (64, 4, 2), (64, 3, 1))
     embedding: int = 256
     seed: int = 0
     compiled: bool = False
     """Train through torch.compile, in bfloat16 on a CPU: twice as fast, given a C++ compiler and a recent CPU."""
+
+
+class _Sampler(nn.Module):
+    """Draws images by their last loss and weights them back, since most are soon certified and teach nothing more."""
+
+    difficulty: Tensor
+
+    def __init__(self, count: int, floor: float) -> None:
+        super().__init__()
+        self._floor = floor
+        self.register_buffer("difficulty", torch.ones(count))
+
+    def draw(self, size: int) -> tuple[Tensor, Tensor]:
+        totals = self.difficulty.cumsum(0)
+        points = torch.rand(size, device=totals.device) * totals[-1]
+        batch = torch.searchsorted(totals, points).clamp(max=len(totals) - 1)
+        return batch, totals[-1] / len(totals) / self.difficulty[batch]
+
+    def record(self, batch: Tensor, losses: Tensor) -> None:
+        self.difficulty[batch] = self._floor - (1 - self._floor) * torch.expm1(-losses.detach())
 
 
 def train_guide(
@@ -44,25 +68,31 @@ def train_guide(
     classes = int(labels.max()) + 1
     radius = min(epsilon * recipe.radius_factor, (epsilon + 0.5) / 2)
     guide = GuideNetwork(pixels.shape[1:], classes, radius, recipe.levels, recipe.convolutions, recipe.embedding)
-    guide.to(device)
+    sampler = _Sampler(len(labels), recipe.floor)
+    state = nn.ModuleList([guide, sampler]).to(device)
     images, targets = torch.tensor(pixels, device=device), torch.tensor(labels, device=device)
     bounds = torch.compile(guide.forward, dynamic=False) if recipe.compiled else guide.forward
 
     def loss(batch: Tensor, progress: Tensor) -> Tensor:
+        batch, weights = sampler.draw(len(batch))
+        own = targets[batch]
         # An untrained network widens a ball a thousandfold, so the radius has to start very slowly.
         grown = (progress / recipe.ramp_up).clamp(max=1)
         grown = grown**4 * (5 - 4 * grown)
-        own = targets[batch]
+        # Bounds are cheapest to tighten by switching units off. A leak lets them come back, and is gone by the end.
+        leak = LEAK * (1 - progress / 0.7).clamp(min=0)
         with torch.autocast("cpu", enabled=recipe.compiled and device == "cpu"):
-            logits, rises = bounds(jitter(images[batch] / 255, recipe.jitter), own, radius * grown)
+            logits, rises = bounds(jitter(images[batch] / 255, recipe.jitter), own, radius * grown, leak)
         # A certificate needs every rival a margin below. A clean answer only needs the label on the shortlist.
         head_start = recipe.margin * torch.zeros_like(logits).scatter_(1, own[:, None], 1.0)
         robust = functional.cross_entropy(rises - head_start, own, reduction="none")
-        clean = functional.cross_entropy(logits + head_start, own)
+        clean = functional.cross_entropy(logits + head_start, own, reduction="none")
+        sampler.record(batch, robust)
         softening = 1e-3 + recipe.give_up * (4 * progress - 2).clamp(0, 1)
-        robust = (-torch.expm1(-softening * robust) / softening).mean()
-        return torch.lerp(clean, robust, (1 - recipe.clean_weight) * (10 * progress / recipe.ramp_up).clamp(max=1) ** 2)
+        robust = -torch.expm1(-softening * robust) / softening
+        share = (1 - recipe.clean_weight) * (10 * progress / recipe.ramp_up).clamp(max=1) ** 2
+        return (weights * torch.lerp(clean, robust, share)).mean()
 
     schedule = Schedule(recipe.epochs, recipe.batch_size, recipe.learning_rate, recipe.weight_decay, seed=recipe.seed)
-    fit(guide, loss, len(labels), schedule, "Training the guide", checkpoint)
+    fit(state, loss, len(labels), schedule, "Training the guide", checkpoint)
     return guide

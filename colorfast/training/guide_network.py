@@ -41,7 +41,7 @@ class _Layer(nn.Module):
         scale = self.gain * (variance + 1e-5).rsqrt()
         return scale, self.shift - scale * mean
 
-    def forward(self, point: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, point: Tensor, low: Tensor, high: Tensor, leak: Tensor | float) -> tuple[Tensor, ...]:
         point = self._apply_weight(point, self.weight)
         centre = self._apply_weight((high + low) / 2, self.weight)
         radius = self._apply_weight((high - low) / 2, self.weight.abs())
@@ -52,7 +52,7 @@ class _Layer(nn.Module):
             self.variance.lerp_(variance.detach(), 0.02)
         scale, bias = (part[:, None, None] for part in self.affine(mean, variance))
         centre, radius = centre * scale + bias, radius * scale.abs()
-        return (point * scale + bias).relu(), (centre - radius).relu(), (centre + radius).relu()
+        return tuple(torch.where(x > 0, x, leak * x) for x in (point * scale + bias, centre - radius, centre + radius))
 
 
 class GuideNetwork(nn.Module):
@@ -88,11 +88,14 @@ class GuideNetwork(nn.Module):
     def _ramps(self, images: Tensor) -> Tensor:
         return ((images[:, :, None] - self.starts[:, None, None]) * self.slope).clamp(0, 1).flatten(1, 2)
 
-    def forward(self, images: Tensor, labels: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and how far each can rise above that of `labels` within `radius`; both `[batch, classes]`."""
+    def forward(self, images: Tensor, labels: Tensor, radius: Tensor, leak: Tensor | float = 0) -> tuple[Tensor, Tensor]:
+        """The logits, and how far each can rise above that of `labels` within `radius`; both `[batch, classes]`.
+
+        `leak` is the ReLUs' slope below zero.
+        """
         values = self._ramps(images), self._ramps(images - radius), self._ramps(images + radius)
         for layer in self.layers:
-            values = layer(*values)
+            values = layer(*values, leak)
         point, low, high = (value.flatten(1) for value in values)
         with torch.autocast(images.device.type, enabled=False):
             at_centre = self.head((high + low) / 2)

@@ -1,0 +1,184 @@
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from PIL import Image, ImageOps
+
+from colorfast import Classifier, build
+from colorfast.building.calibration import alarm_threshold
+from colorfast.building.checks import ClassFigures, HeldOutFigures, refuse_if_unsafe
+from colorfast.building.options import BuildOptions
+from colorfast.bundle.storage import open_bundle
+from colorfast.errors import BuildError
+from colorfast.images.datasets import open_dataset
+from colorfast.images.loading import load_pixels
+from colorfast.training import loop
+from colorfast.training.guide import GuideRecipe, train_guide
+from tests.support import COMMAND, DIGITS, SEVEN, run, wait_until
+
+LENIENT = {"threat": "transfer", "max_accuracy_loss": 100, "int8": False}
+SMALL_GUIDE = {"epochs": 30, "batch_size": 32, "convolutions": [[8, 4, 2], [16, 4, 2]], "embedding": 32}
+
+
+@pytest.fixture
+def trained_guide(classifier):
+    return classifier.bundle.file("key.onnx")
+
+
+def accuracy(bundle, digits):
+    return np.mean([answer.class_id for answer in Classifier(bundle).classify_many(digits[0])] == digits[1])
+
+
+def test_a_killed_build_resumes_and_leaves_the_earlier_bundle_whole(
+    tmp_path, digit_model, digit_folders, pixels_bundle, digits
+):
+    out = shutil.copytree(pixels_bundle.path, tmp_path / "mine")
+    arguments = ["build", "--model", digit_model, "--images", digit_folders, "--out", out, "--epsilon", "1/20"]
+    arguments += [f"--guide-setting={name}={json.dumps(value)}" for name, value in SMALL_GUIDE.items()]
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.DEVNULL) as process:
+        checkpoint = tmp_path / "mine.partial/scratch/guide.pt"
+        wait_until(lambda: checkpoint.exists() or process.poll() is not None, 300)
+        process.kill()
+    assert open_bundle(out).digest == pixels_bundle.digest
+
+    resumed = run(*arguments)
+    assert resumed.returncode == 0, resumed.stderr
+    assert "Training the guide: 100%" in resumed.stderr
+    assert "Training the guide:   0%" not in resumed.stderr
+    assert [entry.name for entry in tmp_path.iterdir()] == ["mine"]
+    answer = Classifier(out).classify(SEVEN)
+    assert (answer.label, answer.certified_epsilon, answer.threat, answer.model) == ("7", 0.05, "white-box", "mine")
+    assert accuracy(out, digits) > 0.7
+
+
+def test_interrupted_training_ends_with_the_same_weights(tmp_path, monkeypatch):
+    dataset = open_dataset(DIGITS, "train")
+    data = load_pixels(dataset, dataset.native_preprocessing())
+    arguments = data.pixels, data.labels, 0.1, GuideRecipe(**SMALL_GUIDE | {"epochs": 4, "jitter": 1.0}), "cpu"
+    unbroken = train_guide(*arguments)
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        update = loop._Step._update
+        patch.setattr(loop._Step, "_update", lambda step: update(step) if step._calls < 8 else 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            train_guide(*arguments, tmp_path / "guide.pt")
+    assert len(torch.load(tmp_path / "guide.pt")["history"]) == 2
+    assert train_guide(*arguments, tmp_path / "guide.pt").to_onnx() == unbroken.to_onnx()
+
+
+def test_several_layers_are_proven_at_the_deepest_and_a_shallow_one_not_at_all(
+    tmp_path, digit_model, digit_folders, trained_guide, digits
+):
+    options = {"guide": trained_guide, "epsilon": 0.1, "references": 3, **LENIENT}
+    deep = Classifier(build(digit_model, digit_folders, tmp_path / "deep", layers=[13, 7, 10], **options))
+    assert [layer.name for layer in deep.spec.layers] == ["7", "10", "13"]
+    assert deep.classify(SEVEN).certified_epsilon == 0.1
+    assert accuracy(deep.bundle, digits) > 0.9
+    shallow = Classifier(build(digit_model, digit_folders, tmp_path / "shallow", layers=10, **options))
+    assert len(shallow.defense.index) == 30
+    assert not all(shallow.spec.proven)
+    for answer in shallow.classify_many(digits[0]):
+        assert shallow.spec.proven[answer.class_id] or not answer.certified_epsilon
+
+
+@pytest.mark.parametrize("key", ["pixels", "layer:10", "encoder"])
+def test_a_key_that_falls_to_the_attack_needs_the_transfer_threat(tmp_path, digit_model, digit_folders, digits, key):
+    arguments = digit_model, digit_folders, tmp_path / "weak"
+    options = {"key": digit_model if key == "encoder" else key, "max_accuracy_loss": 100}
+    with pytest.raises(BuildError, match=r"brings accuracy from [\d.]+% to [\d.]+%.*--threat transfer"):
+        build(*arguments, **options)
+    assert not arguments[2].exists()
+    bundle = build(*arguments, **options, threat="transfer")
+    answer = Classifier(bundle).classify(SEVEN)
+    assert (answer.threat, answer.certified_epsilon) == ("transfer", 0)
+    assert accuracy(bundle, digits) > 0.85
+
+
+def test_wrong_preprocessing_stops_the_build_and_names_the_right_one(tmp_path, digit_model, digit_folders):
+    negatives = shutil.copytree(digit_folders, tmp_path / "negatives")
+    for file in negatives.glob("*/*.png"):
+        ImageOps.invert(Image.open(file)).save(file)
+    with pytest.raises(BuildError, match=r"only [\d.]+% .*With --invert it gets (9\d|100)%"):
+        build(digit_model, negatives, tmp_path / "out", key="pixels", **LENIENT)
+    bundle = build(digit_model, negatives, tmp_path / "out", key="pixels", invert=True, **LENIENT)
+    assert Classifier(bundle).classify(ImageOps.invert(Image.open(SEVEN))).label == "7"
+
+
+def test_references_for_some_classes_only_are_never_silent_about_the_rest(tmp_path, digit_model, digit_folders, caplog):
+    for name in "013":
+        shutil.copytree(digit_folders / name, tmp_path / "some" / name)
+    (tmp_path / "some/3/broken.png").write_bytes(b"broken")
+    bundle = build(digit_model, tmp_path / "some", tmp_path / "out", key="pixels", **LENIENT)
+    assert "cover 3 of the model's 10 classes" in caplog.text
+    assert "broken.png" in caplog.text
+    assert bundle.manifest.recipe["unreadable_images"] == 1
+    seven, three = Classifier(bundle).classify_many([SEVEN, DIGITS / "3/1.png"])
+    assert (seven.outside_references, seven.suspicious) == (True, True)
+    assert (three.label, three.outside_references) == ("3", False)
+
+
+def test_a_class_with_no_reference_stops_the_build(tmp_path, digit_model, digit_folders):
+    data = shutil.copytree(digit_folders, tmp_path / "data", ignore=shutil.ignore_patterns("8"))
+    shutil.copytree(digit_folders / "1", data / "8")
+    with pytest.raises(BuildError, match="no image of '8' right"):
+        build(digit_model, data, tmp_path / "out", key="pixels", **LENIENT)
+
+
+@pytest.mark.parametrize(
+    ("overall", "one_class", "message"), [(88.0, 90.0, "falls by 11.0 points"), (95.0, 40.0, "'7' collapses")]
+)
+def test_lost_accuracy_stops_the_build(classifier, overall, one_class, message):
+    figures = HeldOutFigures(100, 99.0, overall, 0, 10, 90, 80, [ClassFigures("7", 10, 5, 100, one_class, 0)])
+    with pytest.raises(BuildError, match=message):
+        refuse_if_unsafe(figures, classifier.spec, BuildOptions())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "--epsilon"),
+        ({"epsilon": 8}, "epsilon"),
+        ({"key": "pixels", "mean": "1,2"}, "2 values of mean"),
+        ({"key": "pixels", "size": 64}, "takes 28 x 28"),
+        ({"epsilon": 0.1, "guide_settings": {"epoch": 1}}, "no setting epoch"),
+        ({"layer": 7}, "layer"),
+    ],
+)
+def test_bad_options_are_named(tmp_path, digit_model, digit_folders, options, message):
+    with pytest.raises(BuildError, match=message):
+        build(digit_model, digit_folders, tmp_path / "out", **options)
+
+
+def test_a_module_is_built_without_being_changed(tmp_path, digit_folders, digits):
+    torch.manual_seed(0)
+    nn = torch.nn
+    module = nn.Sequential(nn.Conv2d(1, 8, 5, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(32, 10))
+    images, labels = map(torch.tensor, digits)
+    schedule = loop.Schedule(60, 50, 0.03)
+    loop.fit(module, lambda batch, _: nn.functional.cross_entropy(module(images[batch]), labels[batch]), 100, schedule, "")
+    before = {name: value.clone() for name, value in module.train().state_dict().items()}
+    bundle = build(module, DIGITS, tmp_path / "out", size=28, key="pixels", **LENIENT)
+    assert module.training
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+    np.testing.assert_allclose(Classifier(bundle).defense.undefended(digits[0]), module.eval()(images).detach(), atol=1e-3)
+
+
+def test_train_classifier_writes_a_model_that_names_its_classes_and_layers(tmp_path):
+    model = tmp_path / "model.onnx"
+    trained = run("train", "classifier", "--images", DIGITS, "--out", model, "--width", 0.05, "--epochs", 1)
+    assert trained.returncode == 0, trained.stderr
+    assert json.loads(onnx.load(model).metadata_props[0].value) == list("0123456789")
+    assert list(tmp_path.iterdir()) == [model]
+    last = run("layers", "--model", model).stdout.splitlines()[-1].split()
+    assert (last[:6], last[-1]) == (["13", "26", "x", "2", "x", "2"], "(default)")
+
+
+def test_thresholds_keep_false_alarms_under_two_percent():
+    rng = np.random.default_rng(0)
+    rates = np.array([1 - alarm_threshold(rng.random(2000).astype(np.float32)) for _ in range(400)])
+    assert np.mean(rates > 0.02) < 0.08
+    assert rates.mean() > 0.012

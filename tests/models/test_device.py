@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+from colorfast import Classifier
+from colorfast.models.runtime import usable_cores
+from colorfast.models.torch_runtime import TorchRuntime
+from tests.support import SEVEN, run
+
+
+def test_the_pytorch_runtime_agrees_with_onnx_runtime(classifier, digits):
+    expected, actual = (own.defense.defend(digits[0], 0.3) for own in (classifier, Classifier("mnist", TorchRuntime("cpu"))))
+    for field in ("class_ids", "certified", "references", "unfamiliar"):
+        np.testing.assert_array_equal(getattr(actual, field), getattr(expected, field))
+
+
+@pytest.mark.parametrize("command", [["serve"], ["classify", SEVEN]])
+def test_asking_for_cuda_without_it_is_an_error(command):
+    result = run(*command, "--device", "cuda", CUDA_VISIBLE_DEVICES="")
+    assert result.returncode == 1
+    assert "CUDA was asked for" in result.stderr
+
+
+def test_wheels_that_overwrite_each_other_are_named(tmp_path):
+    (tmp_path / "faiss_gpu-1.0.dist-info").mkdir()
+    (tmp_path / "faiss_gpu-1.0.dist-info/METADATA").write_text("Name: faiss-gpu\nVersion: 1.0\n")
+    assert "faiss-cpu and faiss-gpu are both installed" in run("classify", SEVEN, PYTHONPATH=str(tmp_path)).stderr
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("50000 100000", 1), ("250000 100000", 3), ("max 100000", 64)])
+def test_threads_follow_the_containers_quota(tmp_path, monkeypatch, quota, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    (tmp_path / "cpu.max").write_text(quota)
+    assert usable_cores(tmp_path / "cpu.max") == cores

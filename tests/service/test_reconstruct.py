@@ -1,0 +1,77 @@
+import base64
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from colorfast import Reconstructor
+from colorfast.reconstruction import Gaussian, random_mask
+from tests.support import SEVEN, Server
+
+IMAGE = np.asarray(Image.open(SEVEN).copy())[None] / 255
+MASK = random_mask(784, 0.6, 1)
+BODY = {"measurements": MASK.measure(IMAGE).tolist(), "operator": MASK.model_dump()}
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def test_the_answer_is_the_librarys_and_can_be_classified(server):
+    answer = server.post("/reconstruct?classify=true", json=BODY).json()
+    np.testing.assert_allclose(answer["pixels"], Reconstructor().reconstruct(**BODY).pixels, atol=1e-5)
+    assert np.mean((answer["pixels"] - IMAGE.ravel()) ** 2) < 0.005
+    assert (answer["shape"], answer["fits_prior"]) == ([1, 28, 28], True)
+    assert answer["residual"] < 0.05
+    assert (answer["classification"]["label"], answer["classification"]["defended"]) == ("7", True)
+
+
+def test_many_vectors_with_a_registered_matrix_in_every_form(server):
+    matrix = Gaussian(count=200, seed=3).matrix((1, 28, 28))
+    vectors = np.stack([IMAGE.ravel(), IMAGE.T.ravel()]) @ matrix.T
+    registered = server.post("/operators", content=npy(matrix)).json()
+    expected = [answer.pixels for answer in Reconstructor().reconstruct(vectors, {"kind": "matrix", "rows": matrix})]
+    for query, request in [
+        ("", {"json": {"measurements": vectors.tolist(), "operator": registered}}),
+        ("", {"json": {"measurements": vectors.tolist(), "operator": {"kind": "matrix", "rows": matrix.tolist()}}}),
+        (f"operator={registered['id']}", {"content": npy(vectors)}),
+        ("", {"files": {"measurements": npy(vectors), "operator": npy(matrix)}}),
+    ]:
+        results = server.post(f"/reconstruct?{query}", **request).json()["results"]
+        np.testing.assert_allclose([result["pixels"] for result in results], expected, atol=1e-4)
+
+
+def test_png_on_request(server):
+    one = server.post("/reconstruct?format=png", json=BODY)
+    assert (one.headers["content-type"], Image.open(io.BytesIO(one.content)).size) == ("image/png", (28, 28))
+    many = server.post("/reconstruct?format=png", json=BODY | {"measurements": [BODY["measurements"]]})
+    assert base64.b64decode(many.json()["results"][0]["png"]) == one.content
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        ('{"measurements": [1], "operator": {"kind": "mask", "indices": [1, 2]}}', 400, "length mismatch"),
+        ('{"measurements": [NaN], "operator": {"kind": "mask", "indices": [1]}}', 400, "NaN"),
+        ('{"measurements": [1, 2], "operator": {"kind": "matrix", "rows": [[1], [1, 2]]}}', 400, "ragged"),
+        ('{"measurements": [1], "operator": {"kind": "mask", "indices": [784]}}', 400, "784 is out of range"),
+        ('{"measurements": [1], "operator": {"kind": "gaussian", "count": 999999, "seed": 0}}', 413, "too large"),
+        ('{"measurements": [1], "operator": {"kind": "registered", "id": "../x"}}', 404, "/operators"),
+        ('{"measurements": [1], "operator": {"kind": "mask", "indices": [1]}, "noise": -1}', 400, "noise"),
+        ('{"measurements": 1, "operator": {"kind": "mask", "indices": [1]}}', 400, "list"),
+        ('{"measurements": [1]}', 400, "operator"),
+    ],
+)
+def test_a_bad_request_is_told_why(server, body, status, message):
+    response = server.post("/reconstruct", content=body)
+    assert response.status_code == status
+    assert message in response.json()["error"]
+
+
+def test_the_sidecar_serves_reconstruction_alone(tmp_path):
+    with Server(tmp_path, "--only", "reconstruct") as sidecar:
+        assert sidecar.post("/reconstruct?classify=true", json=BODY).json()["classification"]["label"] == "7"
+        assert sidecar.post("/classify", content=SEVEN.read_bytes()).status_code == 404
