@@ -34,7 +34,7 @@ Row = dict[str, Any]
 Attacks = dict[str, tuple[str, Callable[[], None]]]
 """By name: the settings in words, and the attack."""
 
-RADIUS_FACTORS = (0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 4)
+RADIUS_FACTORS = (0.25, 0.5, 0.75, 1.1, 1.25, 1.5, 2, 4)
 LARGE_RADII = (0.5, 1.0)
 _DIGIT_MODEL_FLOPS, _DIGIT_PIXELS = 80e6, 32 * 32
 
@@ -58,7 +58,7 @@ class ClassifierAudit:
         self.sample = draw_sample(defense.bundle, images, effort.samples, options.seed, options.labels)
         self.images, self.labels = to_unit(self.sample.pixels[: effort.attacked]), self.sample.labels[: effort.attacked]
         self.trial = Trial(defense, self.images, self.labels, self.epsilon)
-        self.transfers = transfer_attacks(effort.steps)
+        self.transfers = transfer_attacks(effort.steps, rounds=min(effort.steps // 16, 3) or 1)
         self.crafted: dict[str, Floats] = {}
         self.not_run: dict[str, str] = {}
         self.broken_at_other_radii = np.zeros(len(self.labels), bool)
@@ -111,7 +111,7 @@ class ClassifierAudit:
     def probes(self) -> Bools:
         """Certified images that are attacked to test their certificates, those with the least to spare first."""
         certified = self.trial.clean.certified
-        roomy = judge(self.defense, self.images, 1.1 * self.epsilon).certified if certified.any() else certified
+        roomy = judge(self.defense, self.images, 1.05 * self.epsilon).certified if certified.any() else certified
         return np.isin(np.arange(len(certified)), np.lexsort((roomy, ~certified))[: self.effort.few]) & certified
 
     def _attacker(self, trial: Trial, targets: Bools) -> Attacker:
@@ -252,10 +252,9 @@ class ClassifierAudit:
                 "worst_case": percent(held),
             }
         ]
-        radii = sorted(
-            {factor * self.epsilon for factor in RADIUS_FACTORS if factor * self.epsilon < LARGE_RADII[0]}
-            | {self.epsilon, *LARGE_RADII}
-        )
+        # A handful of images cannot draw a fine curve, and a handful is what a costly model gets.
+        near = [round(factor * self.epsilon, 6) for factor in RADIUS_FACTORS[:: 1 if count >= 10 else 3]]
+        radii = sorted({self.epsilon, *LARGE_RADII, *(radius for radius in near if radius < LARGE_RADII[0])})
         for position, radius in enumerate(radii):
             with self._attempt("Accuracy against radius", len(radii) - position):
                 trial = Trial(self.defense, images, labels, radius)

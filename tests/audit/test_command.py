@@ -1,0 +1,128 @@
+import copy
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from colorfast import defense
+from colorfast.audit.report import destination, render
+from colorfast.audit.run import audit, failures
+from colorfast.bundle.storage import open_bundle
+from colorfast.cli import app
+from colorfast.errors import InvalidInputError
+from colorfast.models import interpreter
+
+BRIEF = {"samples": 40, "attacked": 10, "steps": 5, "queries": 10, "rivals": 1}
+
+
+def command(bundle, images, *more):
+    effort = [f"--{name}={value}" for name, value in BRIEF.items()]
+    return CliRunner().invoke(app, ["audit", str(bundle), f"--images={images}", *effort, *more], catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def result(digit_folder):
+    return audit("mnist", digit_folder, **BRIEF, features=True, foreign=digit_folder)
+
+
+def test_the_figures_agree_with_each_other(result):
+    summary, attacked, classes = result["summary"], result["attacked"], result["classes"]
+    assert (summary["images"], summary["attacked_images"], summary["not_run"]) == (40, 10, [])
+    assert 0 < attacked["certified"] <= summary["worst_case"] <= result["transfer"]["worst_case"] <= attacked["clean"]
+    assert 0 < summary["worst_case_lower_bound"] < summary["worst_case"]
+    assert summary["certified"] <= result["guide_alone"]["certified"]
+    assert sum(row["images"] * (row["clean"] or 0) for row in classes) / 40 == pytest.approx(summary["clean"], abs=0.01)
+    assert result["flags"]["foreign"]["images"] == 40
+    assert all(row["images"] and not row["gradients_not_finite"] for row in result["adaptive"])
+
+
+def test_accuracy_falls_with_the_radius_to_zero(result):
+    curve = [point["worst_case"] for point in result["radii"]["points"]]
+    assert curve == sorted(curve, reverse=True)
+    assert curve[0] > 0 == curve[-1]
+
+
+def test_refinement_restores_the_deepest_layers_neighbours(result):
+    *shallow, deepest = result["features"]["neighbours"]
+    assert [row["layer"] for row in (*shallow, deepest)] == [4, 7, 10, 13]
+    assert all(row["refined"] == row["adversarial"] for row in shallow)
+    assert deepest["refined"] >= deepest["adversarial"] + 50
+
+
+def test_the_page_is_self_contained_and_shows_class_names_as_text(result):
+    hostile = copy.deepcopy(result)
+    hostile["classes"][0]["label"] = "<script>$\\frac{$ 猫"
+    page = render(hostile)
+    assert "&lt;script&gt;$\\frac{$ 猫" in page and "<script" not in page
+    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
+    assert page.index("Threat model") < page.index("Worst case")
+
+
+def test_the_gate_reads_the_lower_bound(result):
+    bound = result["summary"]["worst_case_lower_bound"]
+    assert failures(result, bound, bound) == []
+    assert len(failures(result, min_worst_case=bound + 0.01)) == 1
+    assert len(failures(result, min_transferred=result["transfer"]["worst_case"])) == 1
+
+
+def test_a_failed_gate_exits_with_3_and_still_writes_beside_the_bundle(digit_folder, tmp_path):
+    bundle = open_bundle(shutil.copytree(open_bundle("mnist").path, tmp_path / "digits"))
+    outcome = command(bundle.path, digit_folder, "--min-worst-case=99")
+    assert outcome.exit_code == 3 and "under the required 99%" in outcome.stderr
+    text = bundle.audit_path.read_text()
+    assert json.loads(text)["bundle"] == bundle.digest
+    assert str(tmp_path) not in text and str(digit_folder) not in text
+    assert bundle.digest in (tmp_path / "digits.audit.html").read_text()
+
+
+def test_an_unsound_certificate_is_caught_and_shown_first(digit_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(defense, "stays_ahead", lambda rises, *_: np.ones(len(rises), bool))
+    monkeypatch.chdir(tmp_path)
+    outcome = command("mnist", digit_folder, "--epsilon=0.5")
+    assert outcome.exit_code == 3 and "certified answers" in outcome.stderr
+    assert json.loads((tmp_path / "mnist.audit.json").read_text())["summary"]["broken_certificates"] >= 4
+    page = (tmp_path / "mnist.audit.html").read_text()
+    assert page.index("Broken certificates") < page.index("Threat model")
+
+
+def test_attacks_that_cannot_run_are_named_and_do_not_help_the_gate(digit_folder, monkeypatch):
+    monkeypatch.delitem(interpreter._OPERATORS, "Conv")
+    result = audit("mnist", digit_folder, **BRIEF | {"queries": 1}, epsilon=0.4, features=True)
+    assert result["summary"]["attacks"] == ["Square"]
+    assert "Conv" in result["not_run"]["APGD-T"]
+    assert "PGD on the key: PyTorch cannot run the operator Conv" in render(result)
+    assert result["summary"]["worst_case_lower_bound"] > 20
+    assert "could not run" in failures(result, min_worst_case=20)[0]
+    assert "could not run" in failures(result, min_transferred=0)[0]
+
+
+def test_a_generator_is_audited_too(digit_folder, tmp_path):
+    arguments = ["audit", "mnist", "--generator", f"--images={digit_folder}", "--samples=2", f"--out={tmp_path}"]
+    assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    result = json.loads((tmp_path / "mnist.audit.json").read_text())
+    assert result["bundle"] == open_bundle("mnist", "generator").digest
+    assert f"{result['summary']['attacked_psnr_db']:.1f} dB" in (tmp_path / "mnist.audit.html").read_text()
+    with pytest.raises(InvalidInputError, match="for classifiers"):
+        CliRunner().invoke(app, [*arguments, "--min-worst-case=1"], catch_exceptions=False)
+    with pytest.raises(InvalidInputError, match="--steps is for classifiers"):
+        audit(open_bundle("mnist", "generator"), digit_folder, steps=3)
+
+
+@pytest.mark.parametrize("options", [{"epsilon": 0}, {"epsilon": float("nan")}, {"attacked": 0}, {"stepz": 3}])
+def test_a_bad_option_is_named(digit_folder, options):
+    with pytest.raises(InvalidInputError, match=min(options)):
+        audit("mnist", digit_folder, **options)
+
+
+def test_a_bad_destination_is_refused(tmp_path):
+    bundle = open_bundle("mnist")
+    for out, problem in (
+        (tmp_path / "report.html", "end in .json"),
+        (tmp_path / "missing" / "report.json", "not a folder"),
+        (bundle.path / "manifest.json", "inside the bundle"),
+    ):
+        with pytest.raises(InvalidInputError, match=problem):
+            destination(bundle, out)
