@@ -23,5 +23,6 @@ class GeneratorSpec(BaseModel):
     """Of the refiner's memory between rounds."""
     latent_steps: int
     rounds: int
+    """Of the refiner. With none, the first guess is the answer."""
     misfit_limit: float
     """Measurements whose misfit is above this do not fit the prior."""

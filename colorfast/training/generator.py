@@ -93,9 +93,9 @@ def train_generator(images: Path, out: Path, recipe: Recipe, device: str = "cpu"
 
     log.info("Writing the bundle")
     _export(model.cpu(), refiner.cpu(), draft.folder)
-    limit = _misfit_limit(Reconstructor(draft.seal("generator", spec, {})), to_unit(held), recipe.seed)
+    spec = calibrate(Reconstructor(draft.seal("generator", spec, {})), to_unit(held), recipe.seed)
     notes |= {"hardening": hardening, "refiner_training_psnr": curve[-1]}
-    draft.seal("generator", spec.model_copy(update={"misfit_limit": limit}), notes)
+    draft.seal("generator", spec, notes)
     return draft.publish()
 
 
@@ -149,13 +149,21 @@ def _export(model: Autoencoder, refiner: Refiner, folder: Path) -> None:
     onnx.save(export(refiner, refiner_inputs, ["change", "doubt", "next_state"]), folder / REFINER)
 
 
-def _misfit_limit(reconstructor: Reconstructor, images: Floats, seed: int) -> float:
+def calibrate(reconstructor: Reconstructor, images: Floats, seed: int) -> GeneratorSpec:
+    """From held-out images: how large a misfit is usual, and whether the refiner is worth running."""
     pixels = math.prod(reconstructor.shape)
     operators: list[Operator] = [random_mask(pixels, share, seed) for share in (0.2, 0.5, 0.8)]
     operators += [Gaussian(count=math.ceil(pixels / ratio), seed=seed) for ratio in (32, 8)]
-    misfits = []
+    misfits, log_ratios = [], []
     for operator in operators:
         answers = reconstructor.solve(reconstructor.prepare(operator), operator.measure(images))
-        misfits += [answer.misfit for answer in answers]
+        for answer, image in zip(answers, images, strict=True):
+            guess, refined = (np.square(answer.stage_pixels[s] - image.ravel()).mean() for s in ("guess", "refined"))
+            log_ratios.append(math.log((refined + 1e-6) / (guess + 1e-6)))
+            misfits.append(answer.misfit)
+    spec = reconstructor.solver.spec
+    if np.mean(log_ratios) > 0:
+        log.warning("The refiner does not improve on the first guess, so it is left off; try more --refiner-steps")
+        spec = spec.model_copy(update={"rounds": 0})
     # Up to 1 is what the prior expects, however well a few held-out images happened to fit.
-    return max(float(np.quantile(misfits, FITTING_SHARE)), 1.0)
+    return spec.model_copy(update={"misfit_limit": max(float(np.quantile(misfits, FITTING_SHARE)), 1.0)})

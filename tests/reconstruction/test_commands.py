@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -13,7 +14,7 @@ from colorfast.cli.reconstruct import reconstruct
 from colorfast.cli.train_generator import generator
 from colorfast.errors import InvalidInputError
 from colorfast.reconstruction import Gaussian, Reconstructor, random_mask
-from colorfast.training.generator import Recipe, load_training_images
+from colorfast.training.generator import Recipe, calibrate, load_training_images
 from colorfast.training.generator_hardening import Trainer, best_hardened
 
 
@@ -84,6 +85,22 @@ def test_training_against_the_attack_lowers_the_risk_and_resumes(tmp_path):
     first, again = (trainer.sweep(start, torch.ones(210), "attack", [0.1], 20) for _ in range(2))
     assert best_hardened(first).curve[-1]["risk_pgd"] < 0.9 * first[0].curve[-1]["risk_pgd"]
     assert [tuned.total for tuned in again] == [tuned.total for tuned in first]
+
+
+def test_a_refiner_that_does_harm_is_left_off(digits):
+    reconstructor = Reconstructor()
+    solver = reconstructor.solver
+    assert calibrate(reconstructor, digits, seed=0).rounds == solver.spec.rounds > 0
+
+    def brightening(planes, state):
+        change, doubt, state = solver.refiner(planes, state)
+        return change + 0.2, doubt, state
+
+    reconstructor.solver = dataclasses.replace(solver, refiner=brightening)
+    spec = calibrate(reconstructor, digits, seed=0)
+    reconstructor.solver = dataclasses.replace(reconstructor.solver, spec=spec)
+    answer = reconstructor.reconstruct([1], {"kind": "mask", "indices": [400]})
+    np.testing.assert_array_equal(answer.pixels, answer.stage_pixels["guess"])
 
 
 def test_unusable_training_options_are_refused(images):
