@@ -30,7 +30,7 @@ class Verdicts:
     certified: Bools
     references: Ints
     disagreement: Floats
-    """How far the protected model's logit for the defended class is below its best."""
+    """Between the defense and the protected model; 0 where they agree."""
     distance: Floats
     """From the image to its reference."""
     suspicious: Bools
@@ -55,10 +55,13 @@ class Defense:
         self._resident = runtime.put(file.rows) if on_gpu and file.rows.nbytes <= RESIDENT_BYTES else None
 
         # Nothing in a certificate depends on the front, so it alone may run in less than float32.
-        self.front = runtime.load(bundle.file(self._variant(stage_file(0), FRONT_INT8)), half=True)
+        front = self._variant(stage_file(0), FRONT_INT8)
+        self.front = self._undefended_front = runtime.load(bundle.file(front), half=True)
+        if front == FRONT_INT8 and not spec.int8_undefended:
+            self._undefended_front = runtime.load(bundle.file(stage_file(0)))
         self._stages = [runtime.load(bundle.file(stage_file(i + 1))) for i in range(len(spec.layers))]
         self._wcts = [runtime.load(wct_graph(layer.shape)) for layer in spec.layers]
-        self._key = load_key(runtime, bundle.file(self._variant(KEY, KEY_INT8)))
+        self._key = _load_key(runtime, bundle.file(self._variant(KEY, KEY_INT8)))
         self._bounds = runtime.load(guide_bounds_graph(onnx.load(bundle.file(KEY)))) if any(spec.proven) else None
 
     def _variant(self, original: str, int8: str) -> str:
@@ -66,7 +69,7 @@ class Defense:
 
     def undefended(self, images: Floats) -> Floats:
         """The protected model's logits."""
-        return self._rest(self.front(images)[0])
+        return self._rest(self._undefended_front(images)[0])
 
     def defend(self, images: Floats, epsilon: Floats | float = 0.0) -> Verdicts:
         """`epsilon` is the radius to certify, for all images or for each."""
@@ -86,10 +89,17 @@ class Defense:
                 certified = stays_ahead(rises, winners, spec.margin) & self._proven[winners] & (radii.ravel() > 0)
         references, distance = self.index.search(runtime.numpy(keys), groups)
         class_ids = self.refined_classes(features, references)
-        disagreement = plain.max(1) - plain[rows, class_ids]
+        undefended_ids = plain.argmax(1)
+        if spec.key == "guide":
+            # Where a guide errs on a clean image, the model's class is a close second. Under attack it is far behind.
+            behind = np.repeat(np.ptp(votes, axis=1, keepdims=True), plain.shape[1], 1)
+            behind[:, self.classes] = votes.max(1, keepdims=True) - votes
+            disagreement = behind[rows, undefended_ids] * (undefended_ids != class_ids)
+        else:
+            disagreement = plain.max(1) - plain[rows, class_ids]
         return Verdicts(
             class_ids=class_ids,
-            undefended_ids=plain.argmax(1),
+            undefended_ids=undefended_ids,
             certified=certified,
             references=references,
             disagreement=disagreement,
@@ -126,7 +136,7 @@ def choose(votes: Floats, logits: Floats, margin: float) -> Ints:
     return np.lexsort((logits, shortlisted))[:, -1]
 
 
-def load_key(runtime: Runtime, path: Path) -> Program:
+def _load_key(runtime: Runtime, path: Path) -> Program:
     program = runtime.load(path)
     if path.name != KEY_INT8:
         return program

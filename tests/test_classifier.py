@@ -20,7 +20,8 @@ def test_every_form_of_an_image_gives_one_answer(classifier):
 
 
 @pytest.mark.parametrize(
-    "image", [np.full((1, 28, 28), np.nan), np.full((1, 28, 28), 2.0), np.zeros((28, 28)), np.zeros((28, 28), int), "no.png"]
+    "image",
+    [np.full((1, 28, 28), np.nan), np.full((1, 28, 28), 2.0), np.zeros((28, 28)), np.zeros((28, 28), int), "no.png"],
 )
 def test_a_bad_image_is_refused(classifier, image):
     with pytest.raises(ColorfastError):

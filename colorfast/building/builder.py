@@ -23,9 +23,18 @@ from colorfast.building.options import BuildOptions, parse_options
 from colorfast.building.quantise import quantise_encoder, quantise_front
 from colorfast.building.references import ReferencePicker, References, make_prover
 from colorfast.building.sources import ModelSource, input_size, load_source, preprocessing_of
-from colorfast.bundle.classifier import FRONT_INT8, KEY, KEY_INT8, SEEN_IMAGES, ClassifierSpec, Layer, stage_file
+from colorfast.bundle.classifier import (
+    FRONT_INT8,
+    KEY,
+    KEY_INT8,
+    SEEN_IMAGES,
+    ClassifierSpec,
+    Layer,
+    display_name,
+    stage_file,
+)
 from colorfast.bundle.storage import Bundle, Draft, file_checksum
-from colorfast.defense import Defense, Verdicts, load_key
+from colorfast.defense import Defense, Verdicts
 from colorfast.errors import BuildError, UnsupportedOperatorError
 from colorfast.images.datasets import Dataset, open_dataset
 from colorfast.models.certificate import guide_bounds_graph
@@ -39,6 +48,7 @@ from colorfast.reference_index.search import IndexData, ReferenceIndex, recall
 log = logging.getLogger(__name__)
 
 INT8_AGREEMENT = 0.995
+INT8_KEY_LOSS = 0.005
 CALIBRATION_BATCHES = 8
 
 
@@ -94,28 +104,31 @@ class _Build:
         for number, stage in enumerate(stages):
             onnx.save(stage, folder / stage_file(number))
         programs = [self.runtime.load(stage) for stage in stages]
-        logits = self._held_out_logits(self.runtime, programs, "Checking the model")
+        logits = self._held_out_logits(programs)
         self._check_plausible(logits)
+        del self.source  # A copy of the whole model.
         np.save(folder / SEEN_IMAGES, np.unique(corpus.fingerprints))
 
         key = make_key(self.plan, self.options, self.network, corpus, self.runtime.device, self.draft.scratch)
         onnx.save(key, folder / KEY)
         self.recipe |= {"guide_recipe": _recipe_of(key), "unreadable_images": corpus.unreadable}
         references = self._references(programs, stages[-1], key)
-        del programs, stages
-        self._quantise(logits, references)
+        layers = [Layer(name=self.network.name_of(cut), shape=cut.shape) for cut in self.cuts]
+        del programs, stages, self.network
+        for name in (FRONT_INT8, KEY_INT8):  # A killed run may have left one unchecked.
+            (folder / name).unlink(missing_ok=True)
         spec = ClassifierSpec(
             labels=self.labels,
             classes=corpus.classes,
             proven=[bool(references.proven[references.classes == own].all()) for own in range(len(corpus.classes))],
             preprocessing=self.preprocessing,
-            layers=[Layer(name=self.network.name_of(cut), shape=cut.shape) for cut in self.cuts],
+            layers=layers,
             key=self.plan.kind,
             threat=self.options.threat,
             epsilon=self.plan.epsilon,
             margin=self._margin(key, logits),
         )
-        spec, figures = self._measure(spec, references, logits)
+        spec, figures = self._measure(self._add_int8(spec) if self.options.int8 else spec, references, logits)
         _report(figures, spec)
         checks.refuse_if_unsafe(figures, spec, self.options)
         self.draft.seal("classifier", spec, self.recipe | {"held_out": asdict(figures)})
@@ -125,12 +138,12 @@ class _Build:
         total = -(-len(self.truth) // self.corpus.batch_size)
         return tqdm(self.corpus.batches(self.corpus.held_out), description, total, leave=False, unit="batch")
 
-    def _held_out_logits(self, runtime: Runtime, stages: list[Program], description: str) -> Floats:
+    def _held_out_logits(self, stages: list[Program]) -> Floats:
         parts = []
-        for values in self._held_out_batches(description):
+        for values in self._held_out_batches("Checking the model"):
             for stage in stages:
                 (values,) = stage(values)
-            parts.append(runtime.numpy(values))
+            parts.append(self.runtime.numpy(values))
         return np.concatenate(parts)
 
     def _check_plausible(self, logits: Floats) -> None:
@@ -162,31 +175,42 @@ class _Build:
             log.info("The search is approximate, with a recall of %.1f%%", 100 * self.recipe["search_recall"])
         return references
 
-    def _quantise(self, logits: Floats, references: References) -> None:
-        """Keeps each int8 graph only if it changes next to no held-out answer."""
-        folder, corpus, cpu = self.draft.folder, self.corpus, OnnxRuntime()
-        for name in (FRONT_INT8, KEY_INT8):
-            (folder / name).unlink(missing_ok=True)
-        if not self.options.int8:
-            return
+    def _defend_held_out(self, spec: ClassifierSpec, runtime: Runtime, description: str) -> tuple[Defense, Verdicts]:
+        """With the files that are in the draft now."""
+        defense = Defense(self.draft.seal("classifier", spec, {}), runtime)
+        return defense, Verdicts.join(
+            [defense.defend(batch, spec.epsilon) for batch in self._held_out_batches(description)]
+        )
+
+    def _add_int8(self, spec: ClassifierSpec) -> ClassifierSpec:
+        """Keeps each int8 graph only for the answers that it leaves as good as they were."""
+        folder, corpus = self.draft.folder, self.corpus
+
+        def answers(description: str) -> Verdicts:
+            return self._defend_held_out(spec, OnnxRuntime(), description)[1]
+
+        floats = answers("Measuring in float32")
         calibration = corpus.batches(corpus.training[: CALIBRATION_BATCHES * corpus.batch_size])
         quantise_front(folder / stage_file(0), folder / FRONT_INT8, calibration)
-        stages = [cpu.load(folder / name) for name in (FRONT_INT8, *map(stage_file, range(1, len(self.cuts) + 1)))]
-        self._keep_if_same(FRONT_INT8, self._held_out_logits(cpu, stages, "Checking int8").argmax(1), logits.argmax(1))
+        found = answers("Measuring in int8")
+        agreement = {
+            "undefended": float(np.mean(found.undefended_ids == floats.undefended_ids)),
+            "defended": float(np.mean(found.class_ids == floats.class_ids)),
+        }
+        self.recipe["int8_agreement"] = agreement
+        for name, share in agreement.items():
+            log.info("An int8 front half leaves %.2f%% of the %s answers as they were", 100 * share, name)
+        if agreement["defended"] < INT8_AGREEMENT:
+            (folder / FRONT_INT8).unlink()
         if self.plan.kind == "encoder":
             quantise_encoder(folder / KEY, folder / KEY_INT8)
-            index, found = ReferenceIndex(IndexData.partition(references.keys, np.zeros_like(references.classes))), []
-            for key in (load_key(cpu, folder / KEY), load_key(cpu, folder / KEY_INT8)):
-                keys = np.concatenate([key(batch)[0] for batch in self._held_out_batches("Checking the int8 key")])
-                found.append(references.classes[index.search(keys, np.zeros(len(keys), np.int64))[0]])
-            self._keep_if_same(KEY_INT8, *found)
-
-    def _keep_if_same(self, name: str, answers: Any, expected: Any) -> None:
-        agreement = float(np.mean(answers == expected))
-        self.recipe.setdefault("int8_agreement", {})[name] = agreement
-        log.info("%s agrees on %.2f%%: %s", name, 100 * agreement, "kept" if agreement >= INT8_AGREEMENT else "dropped")
-        if agreement < INT8_AGREEMENT:
-            (self.draft.folder / name).unlink()
+            before, after = (
+                np.mean(own.class_ids == self.truth) for own in (floats, answers("Measuring the int8 key"))
+            )
+            log.info("An int8 encoder takes defended accuracy from %.1f%% to %.1f%%", 100 * before, 100 * after)
+            if round(before - after, 6) > INT8_KEY_LOSS:
+                (folder / KEY_INT8).unlink()
+        return spec.model_copy(update={"int8_undefended": min(agreement.values()) >= INT8_AGREEMENT})
 
     def _margin(self, key: onnx.ModelProto, logits: Floats) -> float:
         if self.plan.kind != "guide" or self.options.margin is not None:
@@ -205,8 +229,7 @@ class _Build:
     ) -> tuple[ClassifierSpec, checks.HeldOutFigures]:
         """Runs the bundle as it will be served, and sets the flags' thresholds."""
         corpus, truth = self.corpus, self.truth
-        defense = Defense(self.draft.seal("classifier", spec, {}), self.runtime)
-        found = Verdicts.join([defense.defend(batch, spec.epsilon) for batch in self._held_out_batches("Measuring")])
+        defense, found = self._defend_held_out(spec, self.runtime, "Measuring")
         thresholds = {"suspicious_above": found.disagreement, "unfamiliar_above": found.distance}
         spec = spec.model_copy(update={name: alarm_threshold(scores) for name, scores in thresholds.items()})
         right = found.class_ids == truth
@@ -262,7 +285,7 @@ def _report(figures: checks.HeldOutFigures, spec: ClassifierSpec) -> None:
     row = "%-24.24s %8s %10s %10s %8s %9s"
     log.info(row, "Held-out accuracy, %", "images", "references", "undefended", "defended", "certified")
     for own in figures.classes:
-        log.info(row, own.label, own.images, own.references, own.undefended, own.defended, own.certified)
+        log.info(row, display_name(own.label), own.images, own.references, own.undefended, own.defended, own.certified)
     total = sum(own.references for own in figures.classes)
     log.info(row, "all", figures.images, total, figures.undefended, figures.defended, figures.certified)
     log.info(

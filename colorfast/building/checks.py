@@ -75,7 +75,7 @@ def implausible(
     hint = f" With {best} it gets {scores[best]:.0f}% of a sample." if scores[best] > accuracy + 20 else ""
     return BuildError(
         f"the undefended model gets only {accuracy:.1f}% of the held-out images right, so the preprocessing "
-        f"(--size, --mean, --std, --scale, --bgr, --invert) or the order of --labels is probably not the model's.{hint} "
+        f"(--size, --mean, --std, --scale, --bgr, --invert) or the order of --labels is probably wrong.{hint} "
         "If the model really is that weak, lower --min-accuracy."
     )
 
@@ -85,7 +85,8 @@ def refuse_if_unsafe(figures: HeldOutFigures, spec: ClassifierSpec, options: Bui
     if (loss := figures.undefended - figures.defended) > options.max_accuracy_loss:
         reasons.append(
             f"Clean accuracy falls by {loss:.1f} points, from {figures.undefended:.1f}% to {figures.defended:.1f}%, "
-            f"and --max-accuracy-loss is {options.max_accuracy_loss:g}. Try a smaller --epsilon, more images or another key."
+            f"and --max-accuracy-loss is {options.max_accuracy_loss:g}. "
+            "Try a smaller --epsilon, more images or another key."
         )
     reasons += [
         f"The class {row.label!r} collapses, from {row.undefended:.0f}% to {row.defended:.0f}% "

@@ -49,9 +49,7 @@ def quantise_front(source: Path, target: Path, batches: Iterable[Floats]) -> Non
             _Images(onnx.load(folded).graph.input[0].name, batches),
             quant_format=quantization.QuantFormat.QOperator,
             op_types_to_quantize=["Conv", "Relu", "Clip", "MaxPool", "Add"],
-            nodes_to_exclude=[
-                node.name for node in onnx.load(folded).graph.node if node.name.startswith(PREFIX)
-            ],
+            nodes_to_exclude=[node.name for node in onnx.load(folded).graph.node if node.name.startswith(PREFIX)],
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,

@@ -91,7 +91,7 @@ def preprocessing_of(model: SourceModel, options: BuildOptions) -> tuple[Preproc
     if not wanted and not all(fixed):
         raise BuildError("the model takes images of any size; say which it was trained on with --size")
     height, width = (side - 2 * options.padding for side in wanted or fixed)
-    cropped = {"fit": "crop"} if options.crop_fraction else {}
+    cropped: dict[str, Any] = {"fit": "crop"} if options.crop_fraction else {}
     sizing = cropped | model.sizing | options.given("fit", "crop_fraction", "interpolation", "background")
     normalisation = replace(model.normalisation, **options.given("padding", "invert", "bgr", "scale", "mean", "std"))
     # For a model that inverts its input, blank paper is white.

@@ -34,7 +34,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return {name: value for name, value in state.items() if isinstance(value, Tensor)}
 
 
-def vgg_from_weights(state: dict[str, Tensor], size: tuple[int, int] | None) -> tuple[VGG16, tuple[int, int, int]]:
+def vgg_from_weights(state: dict[str, Tensor], size: tuple[int, int] | None) -> tuple[VGG16, tuple[int, ...]]:
     """The network and its input shape. Without `size`, that is the one its first dense layer was made for."""
 
     def order(name: str) -> tuple[bool, list[str]]:

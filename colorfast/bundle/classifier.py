@@ -50,5 +50,7 @@ class ClassifierSpec(BaseModel):
     threat: Threat
     epsilon: float
     margin: float = 0.0
+    int8_undefended: bool = False
+    """Whether the int8 front is so faithful that undefended answers may use it too."""
     suspicious_above: float = 0.0
     unfamiliar_above: float = 0.0

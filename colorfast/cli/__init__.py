@@ -8,7 +8,7 @@ import typer
 from colorfast.cli import audit, build, classify, reconstruct, serve, train_classifier, train_generator
 from colorfast.errors import ColorfastError
 
-_TOOLS = {"torch", "safetensors", "huggingface_hub", "transformers", "onnxscript", "scipy", "foolbox", "matplotlib"}
+_TOOLS = "torch safetensors huggingface_hub transformers onnxscript scipy sklearn foolbox matplotlib jinja2"
 
 app = typer.Typer(
     help="Serve an image classifier so that adversarial inputs cannot steer it.",
@@ -33,6 +33,6 @@ def main() -> None:
     except (ColorfastError, OSError) as error:
         sys.exit(f"Error: {error}")
     except ModuleNotFoundError as error:
-        if error.name not in _TOOLS:
+        if error.name not in _TOOLS.split():
             raise
         sys.exit(f"Error: this command needs {error.name}. In colorfast's source folder, run: pip install '.[tools]'")

@@ -35,7 +35,9 @@ def serve(
     log_level: Annotated[Literal["debug", "info", "warning", "error"] | None, Option(show_default="info")] = None,
 ) -> None:
     """Serve bundles over HTTP; with none, the built-in ones. Each option is also a COLORFAST_* variable."""
-    options = given(locals()) | ({"withhold": ",".join(withhold)} if withhold else {})
+    options = given(locals())
+    if withhold:
+        options["withhold"] = ",".join(withhold)
     from pydantic import ValidationError
 
     from colorfast.service import server

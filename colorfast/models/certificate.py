@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 
 from colorfast.arrays import Bools, Floats, Ints
-from colorfast.errors import UnsupportedOperatorError
 from colorfast.models.dense_bounds import DenseTail
 from colorfast.models.graph import GraphBuilder, attributes_of, constants_of, shape_of
 from colorfast.models.intervals import UNDERFLOW, UNIT_ROUNDOFF, Bounds, Interval, rounding
@@ -14,7 +13,6 @@ from colorfast.models.runtime import OnnxRuntime
 from colorfast.models.wct import FeatureShape
 
 WHITENING_SLACK = 1.001
-MAX_PROVEN_POSITIONS = 2**14
 STRENGTHS = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)
 """Shares of a reference's spread around its mean that the colouring may be held to."""
 
@@ -57,8 +55,8 @@ def coloured_range(statistics: Floats, shape: FeatureShape) -> tuple[Floats, Flo
     drift = share * sizes + 8 * UNIT_ROUNDOFF * np.abs(mean) + UNDERFLOW
     # Of n numbers that sum to zero, none has more than √(1 − 1/n) of their norm.
     deviation = reach * polar_norm * math.sqrt(1 - 1 / positions) + 2 * drift
-    mean, deviation, drift = (part.astype(np.float32)[..., None, None] for part in (mean, deviation, drift))
-    return mean, deviation, drift
+    parts = np.stack([mean, deviation, drift]).astype(np.float32)[..., None, None]
+    return parts[0], parts[1], parts[2]
 
 
 class ReferenceProver:
@@ -95,8 +93,6 @@ def _range_graph(tail: onnx.ModelProto, shape: FeatureShape, tensor: str) -> onn
     """The three parts of `coloured_range` to the `low` and `high` ends of `tensor`, flattened."""
     graph = GraphBuilder("proof")
     source = tail.graph.input[0]
-    if shape.positions > MAX_PROVEN_POSITIONS:
-        raise UnsupportedOperatorError(f"a layer with more than {MAX_PROVEN_POSITIONS} positions is not bounded")
     mean, deviation, drift = (graph.input(name, ["batch", shape.channels, 1, 1]) for name in ("mean", "range", "drift"))
     low, high = graph.op("Sub", mean, deviation), graph.op("Add", mean, deviation)
     whole_map = [1, 1, shape.height, shape.width]
@@ -105,7 +101,7 @@ def _range_graph(tail: onnx.ModelProto, shape: FeatureShape, tensor: str) -> onn
     # Intervals forget that the features are centred, so a pool over the whole map is bounded here.
     constants = constants_of(tail)
     size = graph.op("Add", graph.op("Abs", mean), deviation)
-    error = graph.op("Add", drift, graph.op("Mul", size, rounding(shape.positions)))
+    error = graph.op("Add", drift, graph.op("Mul", size, rounding(shape.channels + shape.positions)))
     for node in tail.graph.node:
         if node.input[:1] == [source.name] and _pools_whole_map(node, shape, constants):
             sides = [graph.op("Sub", mean, error), high if "Max" in node.op_type else graph.op("Add", mean, error)]

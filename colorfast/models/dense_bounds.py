@@ -23,6 +23,7 @@ class _Dense:
     weight: Doubles
     bias: Doubles
     relu_before: bool
+    rounding: float
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,10 @@ class DenseTail:
             # The two biases are kept apart in the rounding term, in case they cancel.
             extra = np.broadcast_to(constants[added.input[1]].reshape(-1), len(bias)) if added else np.zeros(len(bias))
             relu = made_by(node.input[0], "Relu")
-            self._layers.insert(0, _Dense(weight.astype(float), np.stack([bias, extra]).astype(float), bool(relu)))
+            biases = np.stack([bias, extra]).astype(float)
+            self._layers.insert(0, _Dense(weight.astype(float), biases, bool(relu), rounding(weight.shape[1])))
             self.source = (relu or node).input[0]
-        self._layers = self._layers or [_Dense(np.eye(outputs), np.zeros((2, outputs)), False)]
+        self._layers = self._layers or [_Dense(np.eye(outputs), np.zeros((2, outputs)), False, 0.0)]
 
     def rises(self, low: Doubles, high: Doubles, classes: list[int], own: int) -> Doubles:
         """The most that each of `classes` can exceed the one at position `own`, with `source` from `low` to `high`."""
@@ -71,7 +73,7 @@ class DenseTail:
             least, most = (np.maximum(side, 0) if layer.relu_before else side for side in (low, high))
             sizes = np.abs(layer.weight)
             # This share is four times what float32 needs, which covers the float64 arithmetic here many times over.
-            error = rounding(len(low)) * (sizes @ np.maximum(most, -least) + np.abs(layer.bias).sum(0)) + UNDERFLOW
+            error = layer.rounding * (sizes @ np.maximum(most, -least) + np.abs(layer.bias).sum(0)) + UNDERFLOW
             relaxed.append(_Relaxed(layer, low, high, error))
             centre = layer.weight @ (most + least) / 2 + layer.bias.sum(0)
             radius = sizes @ (most - least) / 2 + error

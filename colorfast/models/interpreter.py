@@ -43,6 +43,17 @@ def _conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, group: int = 1,
     return functional.conv2d(x, weight, bias, geometry[0], geometry[1], geometry[2], group)
 
 
+def plain_sum_conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, group: int = 1, **attributes: Any) -> Tensor:
+    """Conv as a matrix product. cuDNN may use TF32, Winograd or Fourier, whose rounding no certificate covers."""
+    x, strides, pads, dilations = _window(x, weight.shape[2:], 0, attributes)
+    x = functional.pad(x, (pads[1], pads[1], pads[0], pads[0]))
+    for axis, extent, stride, dilation in zip((2, 3), weight.shape[2:], strides, dilations, strict=True):
+        x = x.unfold(axis, (extent - 1) * dilation + 1, stride)[..., ::dilation]
+    patches, filters = x.unflatten(1, (group, -1)), weight.unflatten(0, (group, -1))
+    result = torch.einsum("ngchwij,gfcij->ngfhw", patches, filters).flatten(1, 2)
+    return result if bias is None else result + bias[:, None, None]
+
+
 def _max_pool(x: Tensor, kernel_shape: Any, ceil_mode: int = 0, **attributes: Any) -> Any:
     x, strides, pads, dilations = _window(x, kernel_shape, -math.inf, attributes)
     return functional.max_pool2d(x, kernel_shape, strides, pads, dilations, bool(ceil_mode))
@@ -127,7 +138,6 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     ),
     "Conv": _conv,
     "Div": lambda a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
-    "Dropout": lambda x, *_, **__: x,
     "Elu": functional.elu,
     "Equal": torch.eq,
     "Erf": torch.erf,

@@ -4,6 +4,7 @@ An interval holds every value that the original graph can *compute* in float32, 
 itself computed in float32.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +16,9 @@ from colorfast.models.graph import GraphBuilder, attributes_of, constants_of
 
 UNIT_ROUNDOFF = 2.0**-24
 UNDERFLOW = 1e-30
+MAX_TERMS = 2**16
 
 _REARRANGING = {"Flatten", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Identity", "MaxPool", "GlobalMaxPool"}
-_AVERAGING = {"AveragePool", "GlobalAveragePool", "ReduceMean"}
 
 
 def rounding(terms: int) -> float:
@@ -26,7 +27,7 @@ def rounding(terms: int) -> float:
     One such sum errs by at most about `terms` roundoffs. Three are in play (the original's, the centre's and the
     radius's), and the fourth share covers the few operations around them and the higher orders.
     """
-    if terms * UNIT_ROUNDOFF > 0.05:
+    if terms > MAX_TERMS:
         raise UnsupportedOperatorError(f"a sum of {terms} terms is too long to bound in float32")
     return 4 * (terms + 4) * UNIT_ROUNDOFF
 
@@ -35,7 +36,7 @@ def dense_parameters(node: onnx.NodeProto, constants: dict[str, Any]) -> tuple[A
     """The weight `[outputs, inputs]` and the bias of a Gemm or a MatMul."""
     attributes, operands = attributes_of(node), [constants.get(name) for name in node.input[1:] if name]
     plain = node.op_type in ("Gemm", "MatMul") and not attributes.get("transA")
-    if not plain or any(operand is None for operand in operands) or np.ndim(operands[0]) != 2:
+    if not plain or any(operand is None for operand in operands) or constants[node.input[1]].ndim != 2:
         raise UnsupportedOperatorError(f"no bounds for {node.op_type} where a dense layer with fixed weights is needed")
     weight, bias = (np.asarray(operand) for operand in [*operands, 0.0][:2])
     weight = attributes.get("alpha", 1.0) * (weight if attributes.get("transB") else weight.T)
@@ -96,14 +97,15 @@ class Bounds:
             return self._linear(self.of(node.input[0]), "Gemm", weight, bias, {"transB": 1})
         if kind == "Conv":
             weight, *rest = self._operands(node)
-            return self._linear(self.of(node.input[0]), kind, weight, *rest or [np.zeros(len(weight))], attributes)
-        if kind not in {"Relu", "Clip", *_REARRANGING, *_AVERAGING}:
+            bias = rest[0] if rest else np.zeros(len(weight))
+            return self._linear(self.of(node.input[0]), kind, weight, bias, attributes)
+        if kind not in {"Relu", "Clip", "AveragePool", *_REARRANGING}:
             raise UnsupportedOperatorError(f"no bounds for the operator {kind}")
         values, operands = self.of(node.input[0]), self._operands(node)
         low, high = (op(kind, side, *operands, **attributes) for side in (values.low, values.high))
-        if kind in _AVERAGING:
-            # The number of terms is not known here. No map that a model is cut at has more than these.
-            return self._widened(Interval(low, high), op(kind, self._size(values), *operands, **attributes), 2**14)
+        if kind == "AveragePool":
+            size = op(kind, self._size(values), **attributes)
+            return self._widened(Interval(low, high), size, math.prod(attributes["kernel_shape"]))
         if kind == "Clip":
             return Interval(low, high, len(operands) == 2 and min(operands) >= 0)
         return Interval(low, high, kind == "Relu" or values.non_negative)
@@ -135,8 +137,8 @@ class Bounds:
         corners = [op(kind, a, b) for a in (first.low, first.high) for b in (second.low, second.high)]
         result = Interval(op("Min", *corners), op("Max", *corners))
         size = op("Add", self._size(first), self._size(second)) if kind in ("Add", "Sub") else self._size(result)
-        # A runtime may fold this node into the sum before it, where a bias rounds with every term.
-        return self._widened(result, size, 2**14)
+        # A runtime may fold this node into the sum before it, where a bias rounds once with every term.
+        return self._widened(result, size, MAX_TERMS // 3)
 
     def _operand(self, name: str) -> Interval:
         if name not in self._constants:

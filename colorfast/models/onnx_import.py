@@ -104,6 +104,8 @@ def _plain_copy(model: onnx.ModelProto) -> onnx.ModelProto:
     weights = {tensor.name: tensor for tensor in graph.initializer}
     nodes = []
     for node in graph.node:
+        if node.op_type == "Dropout":
+            node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output[:1]))
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             value = attributes_of(node)["value"]
         elif node.op_type == "Identity" and node.input[0] in weights:
@@ -120,7 +122,9 @@ def _plain_copy(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def _prefix(graph: GraphBuilder, shape: Sequence[int], source: ImageInput, normalisation: Normalisation, output: str) -> onnx.ModelProto:
+def _prefix(
+    graph: GraphBuilder, shape: Sequence[int], source: ImageInput, normalisation: Normalisation, output: str
+) -> onnx.ModelProto:
     values = graph.input(f"{output}/pixels", ["batch", *shape])
     if normalisation.invert:
         values = graph.op("Sub", 1.0, values)

@@ -7,7 +7,7 @@ the factor F = U √S, and the paper's coloured features are then F Fᵀ P + mea
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import onnx
@@ -16,7 +16,7 @@ from colorfast.arrays import Floats
 from colorfast.models.graph import GraphBuilder
 
 RESOLUTION = 1e-3
-"""Directions weaker than this share of the features' norm are only partly whitened, as with a ridge on the covariance."""
+"""Directions weaker than this share of the features' norm are only partly whitened, as with a ridge."""
 
 # Steps taken on the small Gram matrix before going back to X. More at a time would lose weak directions to rounding.
 # The lone last step maps every singular value up to 2 to at most 1, which is what the certificate rests on.
@@ -57,47 +57,50 @@ def statistics_of(features: Floats) -> Floats:
 def whitening_graph(shape: FeatureShape) -> onnx.ModelProto:
     """`features` to `whitened`, both `[batch, C, H, W]`, the latter with the paper's unit covariance."""
     graph = GraphBuilder("whitening")
-    dimensions: list[int | str] = ["batch", shape.channels, shape.height, shape.width]
-    whitened = graph.op(
-        "Mul", _polar(graph, graph.input("features", dimensions), shape), math.sqrt(shape.positions - 1)
-    )
-    return graph.finish({"whitened": (graph.op("Reshape", whitened, [-1, *dimensions[1:]]), dimensions)})
+    return _finish(graph, "whitened", graph.op("Mul", _polar(graph, shape), math.sqrt(shape.positions - 1)), shape)
 
 
 def wct_graph(shape: FeatureShape) -> onnx.ModelProto:
     """`features` `[batch, C, H, W]` and `statistics` `[batch, 1 + rank, C]` to `refined` features."""
     graph = GraphBuilder("wct")
-    dimensions: list[int | str] = ["batch", shape.channels, shape.height, shape.width]
-    polar = _polar(graph, graph.input("features", dimensions), shape)
+    polar = _polar(graph, shape)
     statistics = graph.input("statistics", ["batch", 1 + shape.rank, shape.channels])
-    mean = graph.op("Reshape", graph.op("Slice", statistics, [0], [1], [1]), [-1, shape.channels, 1])
+    mean = graph.op("Slice", statistics, [0], [1], [1])
     factor = graph.op("Slice", statistics, [1], [1 + shape.rank], [1])
-    coloured = graph.op("MatMul", _transposed(graph, factor), graph.op("MatMul", factor, polar))
-    refined = graph.op("Reshape", graph.op("Add", coloured, mean), [-1, *dimensions[1:]])
-    return graph.finish({"refined": (refined, dimensions)})
+    coloured = graph.op("MatMul", graph.op("MatMul", polar, _transposed(graph, factor)), factor)
+    return _finish(graph, "refined", graph.op("Add", coloured, mean), shape)
 
 
 def _transposed(graph: GraphBuilder, matrix: str) -> str:
     return graph.op("Transpose", matrix, perm=[0, 2, 1])
 
 
-def _polar(graph: GraphBuilder, features: str, shape: FeatureShape) -> str:
-    """The centred polar factor `[batch, C, n]`: finite, with singular values of at most 1, whatever `features` holds."""
-    tall = shape.channels >= shape.positions
+def _finish(graph: GraphBuilder, name: str, matrix: str, shape: FeatureShape) -> onnx.ModelProto:
+    features = graph.op("Reshape", _transposed(graph, matrix), [-1, *astuple(shape)])
+    return graph.finish({name: (features, ["batch", *astuple(shape)])})
+
+
+def _polar(graph: GraphBuilder, shape: FeatureShape) -> str:
+    """The centred polar factor of the input `features`: finite, with singular values of at most 1, whatever they hold.
+
+    It is `[batch, n, C]`, since vector instructions want the long axis last.
+    """
+    wide = shape.channels >= shape.positions
     identity = np.eye(min(shape.channels, shape.positions))
 
     def centred(matrix: str) -> str:
-        return graph.op("Sub", matrix, graph.op("ReduceMean", matrix, [2]))
+        return graph.op("Sub", matrix, graph.op("MatMul", np.full((1, shape.positions), 1 / shape.positions), matrix))
 
     def gram_of(matrix: str) -> str:
         turned = _transposed(graph, matrix)
-        return graph.op("MatMul", turned, matrix) if tall else graph.op("MatMul", matrix, turned)
+        return graph.op("MatMul", matrix, turned) if wide else graph.op("MatMul", turned, matrix)
 
-    x = graph.op("Reshape", features, [-1, shape.channels, shape.positions])
+    features = graph.input("features", ["batch", *astuple(shape)])
+    x = _transposed(graph, graph.op("Reshape", features, [-1, shape.channels, shape.positions]))
     x = graph.op("Where", graph.op("LessOrEqual", graph.op("Abs", x), _FLOAT_MAX), x, 0.0)
     x = graph.op("Div", x, graph.op("Max", graph.op("ReduceMax", graph.op("Abs", x), [1, 2]), 1e-30))
     # Taking the first position off first makes a constant channel exactly zero, so that no rounding gets whitened.
-    x = centred(graph.op("Sub", x, graph.op("Slice", x, [0], [1], [2])))
+    x = centred(graph.op("Sub", x, graph.op("Slice", x, [0], [1], [1])))
 
     coefficients = _coefficients()
     for number, steps in enumerate(_ROUNDS):
@@ -114,7 +117,7 @@ def _polar(graph: GraphBuilder, features: str, shape: FeatureShape) -> str:
                 gram = graph.op("MatMul", update, graph.op("MatMul", gram, update))
         if number == 0:
             product = graph.op("Div", product, graph.op("Sqrt", size))
-        x = centred(graph.op("MatMul", x, product) if tall else graph.op("MatMul", product, x))
+        x = centred(graph.op("MatMul", product, x) if wide else graph.op("MatMul", x, product))
     # The proof does not trust the iteration. ‖G² − G‖ ≤ 6 shows that no singular value was above √3 before the last
     # step. If one was, the features become zero, which every reference's proof covers too.
     excess = graph.op("ReduceSumSquare", graph.op("Sub", graph.op("MatMul", gram, gram), gram), [1, 2])

@@ -49,7 +49,7 @@ class IndexData:
                 means.train(own)
                 used, assigned = np.unique(means.assign(own)[1], return_inverse=True)
                 cells[members] += assigned
-                found = means.centroids[used]
+                found = np.asarray(means.centroids)[used]
             centroids.append(found)
             cell_groups += [group] * len(found)
         return cls(keys, cells, np.concatenate(centroids), np.array(cell_groups))

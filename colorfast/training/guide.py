@@ -1,6 +1,6 @@
 """Train a guide with interval bound propagation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -29,7 +29,9 @@ class GuideRecipe:
     give_up: float = 0.3
     """0 is cross entropy. Toward 1, the loss stops spending the small network on images that it cannot certify."""
     margin: float = 0.5
-    jitter: float = 0.0
+    polish_epochs: int = 0
+    """Further epochs on jittered images, which undo the overfitting of a long run."""
+    jitter: float = 0.6
     floor: float = 0.05
     """How often an image with no loss is drawn, beside one that is wrong. 1 draws all alike."""
     levels: int = 4
@@ -73,7 +75,7 @@ def train_guide(
     images, targets = torch.tensor(pixels, device=device), torch.tensor(labels, device=device)
     bounds = torch.compile(guide.forward, dynamic=False) if recipe.compiled else guide.forward
 
-    def loss(batch: Tensor, progress: Tensor) -> Tensor:
+    def loss(batch: Tensor, progress: Tensor, strength: float = 0) -> Tensor:
         batch, weights = sampler.draw(len(batch))
         own = targets[batch]
         # An untrained network widens a ball a thousandfold, so the radius has to start very slowly.
@@ -82,7 +84,7 @@ def train_guide(
         # Bounds are cheapest to tighten by switching units off. A leak lets them come back, and is gone by the end.
         leak = LEAK * (1 - progress / 0.7).clamp(min=0)
         with torch.autocast("cpu", enabled=recipe.compiled and device == "cpu"):
-            logits, rises = bounds(jitter(images[batch] / 255, recipe.jitter), own, radius * grown, leak)
+            logits, rises = bounds(jitter(images[batch] / 255, strength), own, radius * grown, leak)
         # A certificate needs every rival a margin below. A clean answer only needs the label on the shortlist.
         head_start = recipe.margin * torch.zeros_like(logits).scatter_(1, own[:, None], 1.0)
         robust = functional.cross_entropy(rises - head_start, own, reduction="none")
@@ -95,4 +97,9 @@ def train_guide(
 
     schedule = Schedule(recipe.epochs, recipe.batch_size, recipe.learning_rate, recipe.weight_decay, seed=recipe.seed)
     fit(state, loss, len(labels), schedule, "Training the guide", checkpoint)
+    if recipe.polish_epochs:
+        schedule = replace(schedule, epochs=recipe.polish_epochs, learning_rate=recipe.learning_rate / 2)
+        done = torch.ones((), device=device)
+        checkpoint = checkpoint and checkpoint.with_stem(f"{checkpoint.stem}-polish")
+        fit(state, lambda batch, _: loss(batch, done, recipe.jitter), len(labels), schedule, "Polishing", checkpoint)
     return guide

@@ -88,7 +88,9 @@ class GuideNetwork(nn.Module):
     def _ramps(self, images: Tensor) -> Tensor:
         return ((images[:, :, None] - self.starts[:, None, None]) * self.slope).clamp(0, 1).flatten(1, 2)
 
-    def forward(self, images: Tensor, labels: Tensor, radius: Tensor, leak: Tensor | float = 0) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, images: Tensor, labels: Tensor, radius: Tensor, leak: Tensor | float = 0
+    ) -> tuple[Tensor, Tensor]:
         """The logits, and how far each can rise above that of `labels` within `radius`; both `[batch, classes]`.
 
         `leak` is the ReLUs' slope below zero.

@@ -9,6 +9,7 @@ import torch
 from PIL import Image, ImageOps
 
 from colorfast import Classifier, build
+from colorfast.building import builder
 from colorfast.building.calibration import alarm_threshold
 from colorfast.building.checks import ClassFigures, HeldOutFigures, refuse_if_unsafe
 from colorfast.building.options import BuildOptions
@@ -16,6 +17,7 @@ from colorfast.bundle.storage import open_bundle
 from colorfast.errors import BuildError
 from colorfast.images.datasets import open_dataset
 from colorfast.images.loading import load_pixels
+from colorfast.models.runtime import OnnxRuntime
 from colorfast.training import loop
 from colorfast.training.guide import GuideRecipe, train_guide
 from tests.support import COMMAND, DIGITS, SEVEN, run, wait_until
@@ -58,7 +60,7 @@ def test_a_killed_build_resumes_and_leaves_the_earlier_bundle_whole(
 def test_interrupted_training_ends_with_the_same_weights(tmp_path, monkeypatch):
     dataset = open_dataset(DIGITS, "train")
     data = load_pixels(dataset, dataset.native_preprocessing())
-    arguments = data.pixels, data.labels, 0.1, GuideRecipe(**SMALL_GUIDE | {"epochs": 4, "jitter": 1.0}), "cpu"
+    arguments = data.pixels, data.labels, 0.1, GuideRecipe(**SMALL_GUIDE | {"epochs": 4, "polish_epochs": 2}), "cpu"
     unbroken = train_guide(*arguments)
     with monkeypatch.context() as patch:
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
@@ -156,15 +158,21 @@ def test_bad_options_are_named(tmp_path, digit_model, digit_folders, options, me
 def test_a_module_is_built_without_being_changed(tmp_path, digit_folders, digits):
     torch.manual_seed(0)
     nn = torch.nn
-    module = nn.Sequential(nn.Conv2d(1, 8, 5, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(32, 10))
+    module = nn.Sequential(
+        nn.Conv2d(1, 8, 5, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(32, 10)
+    )
     images, labels = map(torch.tensor, digits)
     schedule = loop.Schedule(60, 50, 0.03)
-    loop.fit(module, lambda batch, _: nn.functional.cross_entropy(module(images[batch]), labels[batch]), 100, schedule, "")
+    loop.fit(
+        module, lambda batch, _: nn.functional.cross_entropy(module(images[batch]), labels[batch]), 100, schedule, ""
+    )
     before = {name: value.clone() for name, value in module.train().state_dict().items()}
     bundle = build(module, DIGITS, tmp_path / "out", size=28, key="pixels", **LENIENT)
     assert module.training
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
-    np.testing.assert_allclose(Classifier(bundle).defense.undefended(digits[0]), module.eval()(images).detach(), atol=1e-3)
+    np.testing.assert_allclose(
+        Classifier(bundle).defense.undefended(digits[0]), module.eval()(images).detach(), atol=1e-3
+    )
 
 
 def test_train_classifier_writes_a_model_that_names_its_classes_and_layers(tmp_path):
@@ -182,3 +190,15 @@ def test_thresholds_keep_false_alarms_under_two_percent():
     rates = np.array([1 - alarm_threshold(rng.random(2000).astype(np.float32)) for _ in range(400)])
     assert np.mean(rates > 0.02) < 0.08
     assert rates.mean() > 0.012
+
+
+def test_an_int8_front_that_changes_answers_is_not_served(tmp_path, digit_model, digit_folders, monkeypatch, digits):
+    quantise = builder.quantise_front
+    options = LENIENT | {"int8": True, "key": "pixels"}
+    assert Classifier(build(digit_model, digit_folders, tmp_path / "good", **options)).spec.int8_undefended
+    # Scales that are set on nearly black images clip every real one.
+    monkeypatch.setattr(builder, "quantise_front", lambda *files: quantise(*files[:2], [digits[0] / 1000]))
+    spoiled = Classifier(build(digit_model, digit_folders, tmp_path / "spoiled", **options))
+    assert spoiled.bundle.manifest.recipe["int8_agreement"]["undefended"] < 0.9
+    (expected,) = OnnxRuntime().load(digit_model)(digits[0])
+    np.testing.assert_allclose(spoiled.defense.undefended(digits[0]), expected, atol=1e-3)

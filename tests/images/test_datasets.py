@@ -20,7 +20,9 @@ def save(root, *names):
 
 
 def listing(dataset):
-    return sorted((item.name, dataset.class_names[label]) for item, label in zip(dataset.items, dataset.labels, strict=True))
+    return sorted(
+        (item.name, dataset.class_names[label]) for item, label in zip(dataset.items, dataset.labels, strict=True)
+    )
 
 
 def test_class_folders_with_stray_and_unreadable_files(tmp_path, caplog):
@@ -37,16 +39,25 @@ def test_class_folders_with_stray_and_unreadable_files(tmp_path, caplog):
 
 def test_the_split_is_picked_by_name(tmp_path):
     save(tmp_path, "Train/cat/a.png", "val/cat/b.png")
-    assert [listing(open_dataset(tmp_path, split)) for split in ("train", "test")] == [[("a.png", "cat")], [("b.png", "cat")]]
+    assert [listing(open_dataset(tmp_path, split)) for split in ("train", "test")] == [
+        [("a.png", "cat")],
+        [("b.png", "cat")],
+    ]
 
 
 def test_idx_files_packed_or_not(tmp_path):
     for part, count, pack, suffix in (("train", 3, gzip.compress, ".gz"), ("t10k", 2, bytes, "")):
         images = struct.pack(">4I", 0x803, count, 2, 2) + bytes(range(4 * count))
         (tmp_path / f"{part}-images-idx3-ubyte{suffix}").write_bytes(pack(images))
-        (tmp_path / f"{part}-labels-idx1-ubyte{suffix}").write_bytes(pack(struct.pack(">2I", 0x801, count) + b"\7\3\7"[:count]))
+        (tmp_path / f"{part}-labels-idx1-ubyte{suffix}").write_bytes(
+            pack(struct.pack(">2I", 0x801, count) + b"\7\3\7"[:count])
+        )
     train = open_dataset(tmp_path, "train")
-    assert (train.class_names, train.labels.tolist(), train.items[2].tolist()) == (["3", "7"], [1, 0, 1], [[8, 9], [10, 11]])
+    assert (train.class_names, train.labels.tolist(), train.items[2].tolist()) == (
+        ["3", "7"],
+        [1, 0, 1],
+        [[8, 9], [10, 11]],
+    )
     assert len(open_dataset(tmp_path, "test")) == 2
     (tmp_path / "t10k-images-idx3-ubyte").write_bytes(images[:-1])
     with pytest.raises(InvalidInputError, match="not a whole IDX file"):

@@ -39,5 +39,7 @@ def test_the_default_resizing_does_not_amplify_a_change_beyond_rounding(side, se
     rng = np.random.default_rng(seed)
     clean = rng.integers(20, 236, (side, side))
     changed = clean + rng.choice([-20, 20], (side, side))
-    first, second = (Preprocessing(1, 28, 28).from_picture(Image.fromarray(v.astype(np.uint8))) for v in (clean, changed))
+    first, second = (
+        Preprocessing(1, 28, 28).from_picture(Image.fromarray(v.astype(np.uint8))) for v in (clean, changed)
+    )
     assert np.abs(first.astype(int) - second).max() <= 20

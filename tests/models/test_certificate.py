@@ -80,7 +80,6 @@ def tail(pool, seed):
         "partial average": lambda: (graph.op("AveragePool", features, kernel_shape=[1, 2]), 10),
         "average": lambda: (graph.op("GlobalAveragePool", features), 5),
         "mean": lambda: (graph.op("ReduceMean", features, [-1, -2], keepdims=0), 5),
-        "channel mean": lambda: (graph.op("ReduceMean", features, [1]), 4),
         "scaled": lambda: (graph.op("Div", graph.op("Sub", 1.0, features), -2.0), 20),
         "none": lambda: (features, 20),
     }[pool]()
@@ -112,9 +111,7 @@ def worst_excess(pool, seed):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-@pytest.mark.parametrize(
-    "pool", ["max", "padded max", "partial average", "average", "mean", "channel mean", "scaled", "none"]
-)
+@pytest.mark.parametrize("pool", ["max", "padded max", "partial average", "average", "mean", "scaled", "none"])
 def test_reference_bounds_hold_against_chosen_features(pool, seed):
     assert worst_excess(pool, seed) <= 0
 
@@ -161,8 +158,11 @@ def changed_by_attack(classifier, images, epsilon):
     clean = defense.defend(images, epsilon)
     start, own = torch.tensor(images[clean.certified]), torch.tensor(clean.class_ids[clean.certified])
     # The guide's ramps are flat for most pixels, so the backward pass is given a slope there.
-    leaky = {"Clip": lambda x, low, high: x.clamp(low, high) + 0.3 * (x - x.clamp(low, high)).sub(
-        (x - x.clamp(low, high)).detach())}
+    leaky = {
+        "Clip": lambda x, low, high: (
+            x.clamp(low, high) + 0.3 * (x - x.clamp(low, high)).sub((x - x.clamp(low, high)).detach())
+        )
+    }
     guide = Interpreter(onnx.load(classifier.bundle.file(KEY)), overrides=leaky)
     moved, changed = start.clone(), np.zeros(len(own), bool)
     for step in range(30):

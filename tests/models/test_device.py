@@ -1,14 +1,18 @@
 import numpy as np
 import pytest
+import torch
 
 from colorfast import Classifier
+from colorfast.errors import DeviceError
 from colorfast.models.runtime import usable_cores
 from colorfast.models.torch_runtime import TorchRuntime
 from tests.support import SEVEN, run
 
 
 def test_the_pytorch_runtime_agrees_with_onnx_runtime(classifier, digits):
-    expected, actual = (own.defense.defend(digits[0], 0.3) for own in (classifier, Classifier("mnist", TorchRuntime("cpu"))))
+    expected, actual = (
+        own.defense.defend(digits[0], 0.3) for own in (classifier, Classifier("mnist", TorchRuntime("cpu")))
+    )
     for field in ("class_ids", "certified", "references", "unfamiliar"):
         np.testing.assert_array_equal(getattr(actual, field), getattr(expected, field))
 
@@ -18,6 +22,12 @@ def test_asking_for_cuda_without_it_is_an_error(command):
     result = run(*command, "--device", "cuda", CUDA_VISIBLE_DEVICES="")
     assert result.returncode == 1
     assert "CUDA was asked for" in result.stderr
+
+
+def test_tf32_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    with pytest.raises(DeviceError, match="TF32"):
+        Classifier("mnist", TorchRuntime("cpu")).classify(SEVEN)
 
 
 def test_wheels_that_overwrite_each_other_are_named(tmp_path):

@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 
 from colorfast.errors import BuildError, UnsupportedOperatorError
 from colorfast.models.graph import GraphBuilder, constants_of
-from colorfast.models.interpreter import Interpreter
+from colorfast.models.interpreter import Interpreter, plain_sum_conv
 from colorfast.models.onnx_import import Normalisation, standardise
 from colorfast.models.runtime import OnnxRuntime
 from colorfast.models.split import Network
@@ -116,7 +116,9 @@ def test_the_interpreter_agrees_with_onnx_runtime(operator, operands, attributes
     result = graph.op(operator, graph.input("images", IMAGES.shape), *operands, **attributes)
     model = graph.finish({"output": (result, [])})
     model.graph.output[0].type.tensor_type.ClearField("shape")
-    np.testing.assert_allclose(Interpreter(model)(torch.tensor(IMAGES - 0.5))[0], through([model], IMAGES - 0.5), atol=1e-5)
+    for overrides in (None, {"Conv": plain_sum_conv}):
+        (actual,) = Interpreter(model, overrides=overrides)(torch.tensor(IMAGES - 0.5))
+        np.testing.assert_allclose(actual, through([model], IMAGES - 0.5), atol=1e-5)
 
 
 def test_the_interpreter_names_an_operator_that_it_lacks():

@@ -58,10 +58,15 @@ def test_options_in_the_query_or_the_body(server):
 
 
 def test_one_bad_item_affects_no_other(server):
-    files = [("file", (name, data)) for name, data in (("a.png", PNG), ("<b>.png", b"text"), ("é.png", PNG[:99]), ("d", PNG))]
+    files = [
+        ("file", (name, data)) for name, data in (("a.png", PNG), ("<b>.png", b"text"), ("é.png", PNG[:99]), ("d", PNG))
+    ]
     results = server.post("/classify", files=files).json()["results"]
     assert [(item["filename"], item.get("label") or item["status"]) for item in results] == [
-        ("a.png", "7"), ("<b>.png", 415), ("é.png", 400), ("d", "7")
+        ("a.png", "7"),
+        ("<b>.png", 415),
+        ("é.png", 400),
+        ("d", "7"),
     ]
     results = server.post("/classify", json={"images": ["!", TEXT, 5]}).json()["results"]
     assert [item.get("label") or item["status"] for item in results] == [400, "7", 400]
@@ -78,7 +83,12 @@ def test_one_bad_item_affects_no_other(server):
         ("", {"json": [TEXT]}, 400, "object"),
         ("", {"content": b"{"}, 400, "not valid JSON"),
         ("", {"content": PNG, "headers": {"content-type": "multipart/form-data"}}, 400, "boundary"),
-        ("", {"content": b"--x\r\n\r\ncut", "headers": {"content-type": "multipart/form-data; boundary=x"}}, 400, "cut off"),
+        (
+            "",
+            {"content": b"--x\r\n\r\ncut", "headers": {"content-type": "multipart/form-data; boundary=x"}},
+            400,
+            "cut off",
+        ),
         ("model=other", {"content": PNG}, 404, "mnist, fashion-mnist"),
         ("defended=maybe", {"content": PNG}, 400, "defended"),
         ("defended=true&defended=false", {"content": PNG}, 400, "two values"),
