@@ -153,7 +153,7 @@ def _from_csv(path: Path) -> Dataset:
 
 def _csv_rows(path: Path) -> list[tuple[int, str, str]]:
     """Line number, path and label of each row under the header, or of every row of a bare two-column file."""
-    lines = read_text(path).splitlines()
+    lines = read_text(path).splitlines(keepends=True)
     for delimiter in ",;\t|":
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:

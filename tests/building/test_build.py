@@ -155,23 +155,25 @@ def test_bad_options_are_named(tmp_path, digit_model, digit_folders, options, me
         build(digit_model, digit_folders, tmp_path / "out", **options)
 
 
-def test_a_module_is_built_without_being_changed(tmp_path, digit_folders, digits):
+def test_a_module_is_built_without_being_changed(tmp_path, digit_folders):
     torch.manual_seed(0)
     nn = torch.nn
     module = nn.Sequential(
         nn.Conv2d(1, 8, 5, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(32, 10)
     )
-    images, labels = map(torch.tensor, digits)
-    schedule = loop.Schedule(60, 50, 0.03)
+    dataset = open_dataset(digit_folders, "train")
+    data = load_pixels(dataset, dataset.native_preprocessing())
+    images, labels = torch.tensor(data.pixels) / 255, torch.tensor(data.labels)
+    schedule = loop.Schedule(40, 50, 0.03)
     loop.fit(
-        module, lambda batch, _: nn.functional.cross_entropy(module(images[batch]), labels[batch]), 100, schedule, ""
+        module, lambda batch, _: nn.functional.cross_entropy(module(images[batch]), labels[batch]), 300, schedule, ""
     )
     before = {name: value.clone() for name, value in module.train().state_dict().items()}
-    bundle = build(module, DIGITS, tmp_path / "out", size=28, key="pixels", **LENIENT)
+    bundle = build(module, digit_folders, tmp_path / "out", size=28, key="pixels", **LENIENT)
     assert module.training
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
     np.testing.assert_allclose(
-        Classifier(bundle).defense.undefended(digits[0]), module.eval()(images).detach(), atol=1e-3
+        Classifier(bundle).defense.undefended(images.numpy()), module.eval()(images).detach(), atol=1e-3
     )
 
 

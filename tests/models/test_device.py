@@ -24,8 +24,10 @@ def test_asking_for_cuda_without_it_is_an_error(command):
     assert "CUDA was asked for" in result.stderr
 
 
-def test_tf32_is_refused(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_tf32_is_refused(request):
+    matmul, before = torch.backends.cuda.matmul, torch.backends.cuda.matmul.fp32_precision
+    request.addfinalizer(lambda: setattr(matmul, "fp32_precision", before))
+    matmul.fp32_precision = "tf32"
     with pytest.raises(DeviceError, match="TF32"):
         Classifier("mnist", TorchRuntime("cpu")).classify(SEVEN)
 
