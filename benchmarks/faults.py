@@ -9,7 +9,6 @@ import argparse
 import asyncio
 import base64
 import json
-import re
 import resource
 import statistics
 import sys
@@ -23,25 +22,15 @@ import aiohttp
 import orjson
 import uvloop
 
+from benchmarks.load import load as wrk
 from colorfast import Classifier
-from tests.operations.rig import IMAGES, Redis, metric, output_of, program, resident_mib
+from tests.operations.rig import IMAGES, Redis, metric, resident_mib
 from tests.support import DIGITS, Server, wait_until
 
 OVERLOAD = 10
 # With one image a request, the machine that runs the server could not also offer ten times its capacity.
 IMAGES_A_REQUEST = 50
 FLAT_MIB = 20
-
-_EACH_FILE_IN_TURN = """
-local requests, at = {}, 0
-function init(files)
-  for i, file in ipairs(files) do requests[i] = wrk.format("POST", nil, nil, io.open(file, "rb"):read("*a")) end
-end
-function request()
-  at = at % #requests + 1
-  return requests[at]
-end
-"""
 
 Finding = tuple[str, bool]
 """A line of the report, and whether it is as promised."""
@@ -135,22 +124,20 @@ async def overload(server: Server, seconds: float) -> list[Finding]:
     ]
 
 
-def throughput(server: Server, script: Path, seconds: int) -> tuple[float, bool]:
+def throughput(server: Server, seconds: int) -> tuple[float, bool]:
     """Requests a second of one image each, and whether all succeeded."""
-    options = "--threads", 1, "--connections", 64, "--duration", seconds, "--timeout", 30, "--script", script
-    report = output_of(program("wrk"), *options, f"{server.url}/classify", "--", *DIGITS.glob("*/*.png"))
-    return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0]), not re.search("Non-2xx|Socket errors", report)
+    result = wrk(f"{server.url}/classify", sorted(DIGITS.glob("*/*.png")), "image/png", 64, seconds)
+    return result.rate, not result.errors
 
 
 def redis_faults(folder: Path, seconds: int) -> Iterator[Finding]:
     """With no memory cache, so that every batch meets the fault. Each is compared with a healthy run just before."""
-    (script := folder / "images.lua").write_text(_EACH_FILE_IN_TURN)
     with Redis(folder) as store, Server(folder, "mnist", "--redis", store.url, "--cache-mib", 0) as server:
         for fault in ("frozen", "killed", "flushed", "full"):
             wait_until(lambda: metric(server, "redis_up"))
-            healthy, _ = throughput(server, script, seconds)
+            healthy, _ = throughput(server, seconds)
             with getattr(store, fault)():
-                rate, succeeded = throughput(server, script, seconds)
+                rate, succeeded = throughput(server, seconds)
             failures = "none" if succeeded else "some"
             line = f"Redis {fault}: {rate:.0f} requests a second, {rate / healthy:.0%} of healthy; {failures} failed"
             yield line, succeeded and rate > healthy / 2

@@ -21,7 +21,9 @@ _SCRIPT = """
 local requests, at = {}, 0
 function init(arguments)
   for i = 2, #arguments do
-    requests[i - 1] = wrk.format("POST", nil, {["Content-Type"] = arguments[1]}, io.open(arguments[i], "rb"):read("*a"))
+    local file = io.open(arguments[i], "rb")
+    requests[i - 1] = wrk.format("POST", nil, {["Content-Type"] = arguments[1]}, file:read("*a"))
+    file:close()
   end
 end
 function request()

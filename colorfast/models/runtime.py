@@ -3,11 +3,16 @@
 import math
 import os
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
+
+from colorfast.models.graph import IR_VERSION, OPSET
 
 Program = Callable[..., list[Any]]
 """A loaded graph. It takes NumPy arrays or its runtime's tensors in the graph's order, and returns the latter."""
@@ -34,6 +39,18 @@ def usable_cores(cpu_max: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
     return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))
 
 
+@cache
+def int8_saturates() -> bool:
+    """On x86 without VNNI the quick int8 kernels clip pairs of products at 16 bits. The exact ones are half as fast."""
+    model = onnx.parser.parse_model(
+        f'<ir_version: {IR_VERSION}, opset_import: ["" : {OPSET}]>'
+        "probe (uint8[8, 64] a, int8[64, 8] b) => (int32[8, 8] c) { c = MatMulInteger(a, b) }"
+    )
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    (sums,) = session.run(None, {"a": np.full((8, 64), 255, np.uint8), "b": np.full((64, 8), 127, np.int8)})
+    return bool((sums != 255 * 127 * 64).any())
+
+
 class OnnxRuntime:
     device = "cpu"
     runs_int8 = True
@@ -47,8 +64,8 @@ class OnnxRuntime:
         options.log_severity_level = 3
         # Each graph has its own pool, and one that spins would take the cores from the next graph.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # On x86 without VNNI, the quick int8 kernels saturate. This picks exact ones there, and only there.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        if int8_saturates():
+            options.add_session_config_entry("session.x64quantprecision", "1")
         source = graph if isinstance(graph, Path) else graph.SerializeToString()
         session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         inputs = [tensor.name for tensor in session.get_inputs()]

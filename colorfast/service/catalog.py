@@ -10,10 +10,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from colorfast.bundle.classifier import ClassifierSpec
 from colorfast.bundle.storage import MANIFEST, Bundle, Kind, built_in_names, built_in_path, open_bundle
 from colorfast.classifier import Classifier
 from colorfast.errors import BundleError, NotFoundError
-from colorfast.models.runtime import Runtime
+from colorfast.models.runtime import OnnxRuntime, Runtime
 from colorfast.reconstruction import Mask, Reconstructor
 from colorfast.reference_index.redis_cache import CachedStatistics, SharedCache
 from colorfast.reference_index.statistics import StatisticsFile
@@ -23,6 +24,8 @@ from colorfast.service.settings import Settings
 log = logging.getLogger(__name__)
 
 KINDS: tuple[Kind, ...] = ("classifier", "generator")
+ONE_THREAD_PIXELS = 64 * 64
+"""Every core already has a batch of its own, and waking a pool costs more than a small image's layer."""
 
 Value = TypeVar("Value")
 Model = TypeVar("Model", Classifier, Reconstructor)
@@ -98,10 +101,11 @@ class Catalog:
 
     def _load_classifier(self, first: Bundle) -> Classifier:
         bundle = _reopened(first)
+        runtime, (_, height, width) = self._runtime, bundle.spec(ClassifierSpec).preprocessing.shape
+        if runtime.device == "cpu" and height * width <= ONE_THREAD_PIXELS:
+            runtime = OnnxRuntime(threads=1)
         file, memory = StatisticsFile(bundle, private=True), self._settings.cache_mib * 2**20
-        classifier = Classifier(
-            bundle, self._runtime, CachedStatistics(file, bundle.digest, self._shared, memory, _count)
-        )
+        classifier = Classifier(bundle, runtime, CachedStatistics(file, bundle.digest, self._shared, memory, _count))
         classifier.classify(np.zeros(classifier.spec.preprocessing.shape, np.float32))
         return classifier
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from starlette.requests import Request
 
-from colorfast.arrays import Floats, to_unit
+from colorfast.arrays import Floats
 from colorfast.classifier import Answer, Classifier
 from colorfast.errors import ColorfastError, TooLargeError
 from colorfast.models.device import select_runtime
@@ -147,7 +147,9 @@ class Service:
         return [item if isinstance(item, Exception) else next(results) for item in items]
 
     def _answer(self, classifier: Classifier, defended: bool, items: list[tuple[Any, float]]) -> list[dict[str, Any]]:
-        images: Floats = np.stack([to_unit(image) if image.dtype == np.uint8 else image for image, _ in items])
+        # NumPy gives up the interpreter's lock in each division, so there is one for the batch.
+        scales = np.array([255 if image.dtype == np.uint8 else 1 for image, _ in items], np.float32)
+        images: Floats = np.array([image for image, _ in items], np.float32) / scales[:, None, None, None]
         answers = [self._released(answer) for answer in classifier.answer(images, defended, [r for _, r in items])]
         name = classifier.bundle.name
         metrics.ANSWERS.labels(name, "true" if defended else "false").inc(len(answers))
