@@ -32,7 +32,8 @@ function request()
 end
 function done(summary, latency)
   local errors = summary.errors
-  io.write(string.format("\\n[%f, %f, %f, %d]", summary.requests / summary.duration * 1e6, latency:percentile(50) / 1e3,
+  local answered = summary.requests - errors.status
+  io.write(string.format("\\n[%f, %f, %f, %d]", answered / summary.duration * 1e6, latency:percentile(50) / 1e3,
     latency:percentile(99) / 1e3, errors.connect + errors.read + errors.write + errors.status + errors.timeout))
 end
 """
@@ -77,6 +78,9 @@ def running(arguments: list[str], body: bytes, media_type: str, **variables: str
 
         try:
             wait_until(answers, 180)
+            # The first worker to answer may not be the last to load.
+            family = psutil.Process(process.pid).children(recursive=True)
+            wait_until(lambda: all(child.status() != psutil.STATUS_RUNNING for child in family), 180)
             yield url, process.pid
         finally:
             with suppress(ProcessLookupError):

@@ -63,6 +63,7 @@ if SETTINGS["name"] == "LitServe":
         server.run("127.0.0.1", port, num_api_servers=1, log_level="error", generate_client_file=False)
 
 else:
+    os.environ["MOSEC_TIMEOUT"] = "60000"  # It drops a request after 3 s by default.
     import mosec
 
     class Worker(mosec.Worker):

@@ -82,7 +82,10 @@ def compare(workload: Workload, precisions: list[str], duration: int) -> None:
     print(f"\n{workload.title:<52}{'1 connection':>26}   {f'{CONNECTIONS} connections':>26}")
     print(f"{'':<52}{'   '.join(['   req/s   median   p99 ms'] * 2)}      MB  errors")
     serve = ["colorfast", "serve", str(workload.bundle.path), "--device", "cpu"]
-    lone, busy = measure("colorfast, defended, default options", serve, workload.files, duration)
+    ours = {
+        title: measure(f"colorfast, defended, {title}", [*serve, *options], workload.files, duration)
+        for title, options in (("default options", []), ("a worker a core", ["--workers", str(usable_cores())]))
+    }
     rows, preprocessing = [], workload.bundle.manifest.spec["preprocessing"]
     precisions = [name for name in precisions if name == "float32" or FRONT_INT8 in workload.bundle.manifest.files]
     for name, bodies in (("LitServe", as_json(workload.files)), ("mosec", workload.files)):
@@ -95,10 +98,12 @@ def compare(workload: Workload, precisions: list[str], duration: int) -> None:
     engine_rates(workload)
     for server, precision in dict.fromkeys((row.server, row.precision) for row in rows):
         own = [row for row in rows if (row.server, row.precision) == (server, precision)]
-        print(
-            f"Against {server} with {precision}: {busy.rate / max(row.busy.rate for row in own):.2f}x the throughput, "
-            f"a lone request {min(row.lone.median_ms for row in own) / lone.median_ms:.2f}x as fast"
-        )
+        rate, median = max(row.busy.rate for row in own), min(row.lone.median_ms for row in own)
+        for title, (lone, busy) in ours.items():
+            print(
+                f"Against {server} with {precision}, with {title}: {busy.rate / rate:.2f}x the throughput, "
+                f"a lone request {median / lone.median_ms:.2f}x as fast"
+            )
 
 
 def main() -> None:

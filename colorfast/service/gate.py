@@ -14,6 +14,7 @@ from colorfast.errors import ColorfastError, InvalidInputError
 from colorfast.service import metrics
 from colorfast.service.call import Call
 from colorfast.service.core import Service
+from colorfast.service.logs import log_request
 from colorfast.service.responses import error_response
 
 log = logging.getLogger(__name__)
@@ -97,4 +98,4 @@ def _record(call: Call, route: str, status: int, seconds: float) -> None:
         "status": status,
         "seconds": round(seconds, 6),
     }
-    log.log(level, "request", extra={"fields": fields})
+    log_request(level, fields)

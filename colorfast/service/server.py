@@ -1,5 +1,6 @@
 """Running the application under uvicorn."""
 
+import gc
 import logging
 import os
 import signal
@@ -74,7 +75,10 @@ def _app(settings: Settings, scratch: Path) -> ASGIApp:
         "Loaded",
         extra={"fields": {"classifiers": [*service.catalog.classifiers], "generators": [*service.catalog.generators]}},
     )
-    return create_app(service)
+    app = create_app(service)
+    # Otherwise every full collection walks all that was imported, which stalls requests for tens of milliseconds.
+    gc.freeze()
+    return app
 
 
 def _prepare_workers(settings: Settings, scratch: Path) -> None:
