@@ -1,10 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 import torch
 
 from colorfast import Classifier
 from colorfast.errors import DeviceError
-from colorfast.models.runtime import usable_cores
+from colorfast.models.runtime import OnnxRuntime, usable_cores
 from colorfast.models.torch_runtime import TorchRuntime
 from tests.support import SEVEN, run
 
@@ -43,3 +44,11 @@ def test_threads_follow_the_containers_quota(tmp_path, monkeypatch, quota, cores
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
     (tmp_path / "cpu.max").write_text(quota)
     assert usable_cores(tmp_path / "cpu.max") == cores
+
+
+def test_int8_products_do_not_saturate():
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 18]> sums (uint8[8, 64] a) => (int32[8, 8] c) { c = MatMulInteger(a, b) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full((64, 8), 127, np.int8), "b"))
+    assert (OnnxRuntime(1).load(model)(np.full((8, 64), 255, np.uint8))[0] == 255 * 127 * 64).all()
