@@ -1,4 +1,5 @@
 import io
+import os
 
 import numpy as np
 import pytest
@@ -6,6 +7,9 @@ from hypothesis import HealthCheck, settings
 from PIL import Image
 
 from tests.support import DIGITS, Server
+
+# Before PyTorch is imported. Its threads spin, which makes small tensors many times slower on a busy machine.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
