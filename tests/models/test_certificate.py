@@ -175,11 +175,11 @@ def changed_by_attack(classifier, images, epsilon):
     return len(own), changed.sum()
 
 
-@pytest.mark.parametrize("epsilon", [0.1, 0.3, 0.35])
+@pytest.mark.parametrize("epsilon", [0.1, 0.3, 0.32])
 def test_a_gradient_attack_changes_no_certified_answer(classifier, digits, epsilon):
     certified, changed = changed_by_attack(classifier, digits[0], epsilon)
     assert changed == 0
-    assert certified >= 80 or epsilon > 0.3
+    assert certified >= 80
 
 
 def test_an_unsound_guide_bound_is_caught(monkeypatch, digits):
