@@ -4,21 +4,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_BEND_POINTS = 5
+
 
 def jitter(images: Tensor, strength: float) -> Tensor:
-    """Shifts, turns and scales half of `images`: at strength 1, by up to 7% of a side, 11 degrees and 10%."""
+    """Shifts, turns, stretches and bends half of `images`. At strength 1 a pixel moves by about 4% of a side."""
     if not strength:
         return images
-    chosen = torch.rand(len(images), device=images.device) < 0.5
-    right, down, angle, zoom = (torch.rand(4, len(images), device=images.device) * 2 - 1) * strength * chosen
+    count, _, height, width = images.shape
+    device = images.device
+    right, down, angle, zoom, shear, aspect = (torch.rand(6, count, 1, 1, device=device) * 2 - 1) * strength
     cos, sin = torch.cos(0.2 * angle) * (1 + 0.1 * zoom), torch.sin(0.2 * angle) * (1 + 0.1 * zoom)
-    matrices = torch.stack([cos, -sin, 0.14 * right, sin, cos, 0.14 * down], 1).view(-1, 2, 3)
     # affine_grid would copy from the host, which a recorded GPU step must not.
-    height, width = images.shape[2:]
-    rows = ((torch.arange(height, device=images.device) * 2 + 1) / height - 1).view(1, -1, 1, 1)
-    columns = ((torch.arange(width, device=images.device) * 2 + 1) / width - 1).view(1, 1, -1, 1)
-    by_column, by_row, offset = matrices[:, None, None].unbind(-1)
-    # Nearest, because interpolation would add the mid greys that a large radius can push either way.
-    return functional.grid_sample(
-        images, columns * by_column + rows * by_row + offset, "nearest", "border", align_corners=False
-    )
+    rows = ((torch.arange(height, device=device) * 2 + 1) / height - 1)[:, None]
+    columns = (torch.arange(width, device=device) * 2 + 1) / width - 1
+    across = columns * cos * (1 + 0.15 * aspect) + rows * (0.2 * shear - sin) + 0.07 * right
+    along = columns * sin + rows * cos + 0.07 * down
+    bends = 0.05 * strength * torch.randn(count, 2, _BEND_POINTS, _BEND_POINTS, device=device)
+    grid = torch.stack([across, along], 1) + functional.interpolate(bends, (height, width), mode="bilinear")
+    moved = functional.grid_sample(images, grid.permute(0, 2, 3, 1), "bicubic", "border", align_corners=False)
+    # Interpolation adds mid greys, which a large radius can push either way. More contrast takes them out again.
+    moved = (1.15 * moved - 0.075).clamp(0, 1)
+    return torch.where(torch.rand(count, 1, 1, 1, device=device) < 0.5, moved, images)

@@ -1,6 +1,6 @@
 """Train a guide with interval bound propagation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -19,7 +19,7 @@ LEAK = 0.01
 class GuideRecipe:
     epochs: int = 20
     batch_size: int = 128
-    learning_rate: float = 3e-3
+    learning_rate: float = 8e-3
     weight_decay: float = 0.02
     radius_factor: float = 1.1
     """The training radius over the served one."""
@@ -29,9 +29,8 @@ class GuideRecipe:
     give_up: float = 0.3
     """0 is cross entropy. Toward 1, the loss stops spending the small network on images that it cannot certify."""
     margin: float = 0.5
-    polish_epochs: int = 0
-    """Further epochs on jittered images, which undo the overfitting of a long run."""
-    jitter: float = 0.6
+    jitter: float = 0.0
+    """How far images are moved and bent, which keeps a long run from overfitting."""
     floor: float = 0.05
     """How often an image with no loss is drawn, beside one that is wrong. 1 draws all alike."""
     levels: int = 4
@@ -75,7 +74,7 @@ def train_guide(
     images, targets = torch.tensor(pixels, device=device), torch.tensor(labels, device=device)
     bounds = torch.compile(guide.forward, dynamic=False) if recipe.compiled else guide.forward
 
-    def loss(batch: Tensor, progress: Tensor, strength: float = 0) -> Tensor:
+    def loss(batch: Tensor, progress: Tensor) -> Tensor:
         batch, weights = sampler.draw(len(batch))
         own = targets[batch]
         # An untrained network widens a ball a thousandfold, so the radius has to start very slowly.
@@ -84,7 +83,7 @@ def train_guide(
         # Bounds are cheapest to tighten by switching units off. A leak lets them come back, and is gone by the end.
         leak = LEAK * (1 - progress / 0.7).clamp(min=0)
         with torch.autocast("cpu", enabled=recipe.compiled and device == "cpu"):
-            logits, rises = bounds(jitter(images[batch] / 255, strength), own, radius * grown, leak)
+            logits, rises = bounds(jitter(images[batch] / 255, recipe.jitter), own, radius * grown, leak)
         # A certificate needs every rival a margin below. A clean answer only needs the label on the shortlist.
         head_start = recipe.margin * torch.zeros_like(logits).scatter_(1, own[:, None], 1.0)
         robust = functional.cross_entropy(rises - head_start, own, reduction="none")
@@ -96,10 +95,7 @@ def train_guide(
         return (weights * torch.lerp(clean, robust, share)).mean()
 
     schedule = Schedule(recipe.epochs, recipe.batch_size, recipe.learning_rate, recipe.weight_decay, seed=recipe.seed)
-    fit(state, loss, len(labels), schedule, "Training the guide", checkpoint)
-    if recipe.polish_epochs:
-        schedule = replace(schedule, epochs=recipe.polish_epochs, learning_rate=recipe.learning_rate / 2)
-        done = torch.ones((), device=device)
-        checkpoint = checkpoint and checkpoint.with_stem(f"{checkpoint.stem}-polish")
-        fit(state, lambda batch, _: loss(batch, done, recipe.jitter), len(labels), schedule, "Polishing", checkpoint)
+    # Adam lets whole filters die under bounds, and needs several times the epochs for the same certified accuracy.
+    matrices = [layer.get_parameter("weight") for layer in guide.layers]
+    fit(state, loss, len(labels), schedule, "Training the guide", checkpoint, matrices=matrices)
     return guide

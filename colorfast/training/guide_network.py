@@ -23,18 +23,18 @@ class _Layer(nn.Module):
 
     def __init__(self, channels: int, filters: int, kernel: tuple[int, int], stride: int, padding: int) -> None:
         super().__init__()
-        self.stride, self.padding = stride, padding
-        self.weight = nn.Parameter(
-            torch.randn(filters, channels, *kernel) / math.sqrt(3 * channels * math.prod(kernel))
-        )
-        self.gain, self.shift = nn.Parameter(torch.ones(filters)), nn.Parameter(torch.zeros(filters))
+        self.kernel, self.stride, self.padding = kernel, stride, padding
+        inputs = channels * math.prod(kernel)
+        self.weight = nn.Parameter(torch.randn(filters, inputs) / math.sqrt(3 * inputs))
+        # Units start mostly on, since training through bounds switches many off for good.
+        self.gain, self.shift = nn.Parameter(torch.ones(filters)), nn.Parameter(torch.ones(filters))
         self.register_buffer("mean", torch.zeros(filters))
         self.register_buffer("variance", torch.ones(filters))
 
     def _apply_weight(self, values: Tensor, weight: Tensor) -> Tensor:
         if self.padding:
-            return functional.conv2d(values, weight, None, self.stride, self.padding).float()
-        return functional.linear(values.flatten(1), weight.flatten(1)).float()[..., None, None]
+            return functional.conv2d(values, weight.unflatten(1, (-1, *self.kernel)), None, self.stride, 1).float()
+        return functional.linear(values.flatten(1), weight).float()[..., None, None]
 
     def affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         """The normalisation as a scale and a bias for each filter."""
@@ -119,11 +119,12 @@ class GuideNetwork(nn.Module):
         for layer in self.layers:
             assert isinstance(layer, _Layer)
             scale, shift = layer.affine(layer.mean, layer.variance)
-            weight, bias = (layer.weight * scale[:, None, None, None]).cpu().numpy(), shift.cpu().numpy()
+            weight, bias = (layer.weight * scale[:, None]).cpu().numpy(), shift.cpu().numpy()
             if layer.padding:
+                weight = weight.reshape(len(weight), -1, *layer.kernel)
                 values = graph.op("Conv", values, weight, bias, strides=[layer.stride] * 2, pads=[layer.padding] * 4)
             else:
-                values = graph.op("Gemm", graph.op("Flatten", values), weight.reshape(len(weight), -1), bias, transB=1)
+                values = graph.op("Gemm", graph.op("Flatten", values), weight, bias, transB=1)
             values = graph.op("Relu", values)
         logits = graph.op("Gemm", values, self.head.weight.cpu().numpy(), self.head.bias.cpu().numpy(), transB=1)
         classes, embedding = self.head.weight.shape

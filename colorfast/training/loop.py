@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,20 +38,24 @@ def fit(
     description: str,
     checkpoint: Path | None = None,
     after_epoch: Callable[[int], None] | None = None,
+    matrices: Sequence[Tensor] = (),
 ) -> list[float]:
     """Trains `module` on `count` examples with AdamW and a cosine rate, and returns each epoch's mean loss.
+
+    The weights in `matrices` get Muon's orthogonalised steps instead.
 
     A run that finds its `checkpoint` goes on from there, and on a CPU ends with the same weights as an unbroken run.
     """
     device = next(module.parameters()).device
     batch_size = min(schedule.batch_size, count)
     steps = count // batch_size
-    step = _Step(module, loss, schedule, batch_size)
+    step = _Step(module, loss, schedule, batch_size, matrices)
     history: list[float] = []
     if checkpoint and checkpoint.exists():
         saved = torch.load(checkpoint, map_location=device, weights_only=True)
         module.load_state_dict(saved["module"])
-        step.optimizer.load_state_dict(saved["optimizer"])
+        for optimizer, state in zip(step.optimizers, saved["optimizers"], strict=True):
+            optimizer.load_state_dict(state)
         history = saved["history"]
     saved_at = time.monotonic()
     total = schedule.epochs * steps
@@ -71,7 +75,8 @@ def fit(
             if after_epoch:
                 after_epoch(epoch)
             if checkpoint and (time.monotonic() - saved_at > CHECKPOINT_SECONDS or epoch + 1 == schedule.epochs):
-                state = {"module": module.state_dict(), "optimizer": step.optimizer.state_dict(), "history": history}
+                optimizers = [optimizer.state_dict() for optimizer in step.optimizers]
+                state = {"module": module.state_dict(), "optimizers": optimizers, "history": history}
                 torch.save(state, checkpoint.with_suffix(".new"))
                 checkpoint.with_suffix(".new").replace(checkpoint)
                 saved_at = time.monotonic()
@@ -82,28 +87,28 @@ def fit(
 class _Step:
     """One update. Our networks are so small that a GPU waits on Python, unless the step is replayed as a CUDA graph."""
 
-    def __init__(self, module: nn.Module, loss: Loss, schedule: Schedule, batch_size: int) -> None:
+    def __init__(
+        self, module: nn.Module, loss: Loss, schedule: Schedule, batch_size: int, matrices: Sequence[Tensor]
+    ) -> None:
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self._loss, self._schedule = loss, schedule
         device = self._parameters[0].device
         self._on_gpu = device.type == "cuda"
         self._batch = torch.zeros(batch_size, dtype=torch.long, device=device)
-        self._progress = torch.zeros((), device=device)
-        self.total = torch.zeros((), device=device)
-        self.optimizer = torch.optim.AdamW(
-            self._parameters,
-            lr=torch.tensor(schedule.learning_rate, device=device),
-            weight_decay=schedule.weight_decay,
-            fused=True,
-            capturable=self._on_gpu,
-        )
+        self._progress, self._rate, self.total = (torch.zeros((), device=device) for _ in range(3))
+        rest = [parameter for parameter in self._parameters if all(parameter is not other for other in matrices)]
+        rate, decay = schedule.learning_rate, schedule.weight_decay
+        self.optimizers: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(rest, rate, weight_decay=decay, fused=True, capturable=self._on_gpu)
+        ]
+        if matrices:
+            self.optimizers.append(torch.optim.Muon(matrices, rate, decay, adjust_lr_fn="match_rms_adamw"))
         self._graph: torch.cuda.CUDAGraph | None = None
         self._stream = torch.cuda.Stream() if self._on_gpu else None
         self._calls = 0
 
     def __call__(self, batch: Tensor, progress: float) -> None:
-        rate = min(progress / WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
-        self.optimizer.param_groups[0]["lr"].fill_(rate * self._schedule.learning_rate)
+        self._rate.fill_(min(progress / WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2)
         self._batch.copy_(batch)
         self._progress.fill_(progress)
         self._calls += 1
@@ -122,9 +127,16 @@ class _Step:
             self._graph.replay()
 
     def _update(self) -> None:
-        self.optimizer.zero_grad()
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
         value = self._loss(self._batch, self._progress)
         value.backward()
         nn.utils.clip_grad_norm_(self._parameters, self._schedule.gradient_limit)
-        self.optimizer.step()
-        self.total += value.detach()
+        with torch.no_grad():
+            # A recorded step cannot change Muon's rate, so a full step is taken and then shortened.
+            before = [parameter.clone() for parameter in self._parameters]
+            for optimizer in self.optimizers:
+                optimizer.step()
+            for parameter, start in zip(self._parameters, before, strict=True):
+                torch.lerp(start, parameter, self._rate, out=parameter)
+            self.total += value
