@@ -21,7 +21,6 @@ RESOLUTION = 1e-3
 # Steps taken on the small Gram matrix before going back to X. More at a time would lose weak directions to rounding.
 # The lone last step maps every singular value up to 2 to at most 1, which is what the certificate rests on.
 _ROUNDS = (5, 4, 1)
-_FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -96,9 +95,9 @@ def _polar(graph: GraphBuilder, shape: FeatureShape) -> str:
         return graph.op("MatMul", matrix, turned) if wide else graph.op("MatMul", turned, matrix)
 
     features = graph.input("features", ["batch", *astuple(shape)])
-    x = _transposed(graph, graph.op("Reshape", features, [-1, shape.channels, shape.positions]))
-    x = graph.op("Where", graph.op("LessOrEqual", graph.op("Abs", x), _FLOAT_MAX), x, 0.0)
-    x = graph.op("Div", x, graph.op("Max", graph.op("ReduceMax", graph.op("Abs", x), [1, 2]), 1e-30))
+    x = graph.op("Flatten", graph.op("Transpose", features, perm=[0, 2, 3, 1]))
+    x = graph.op("Div", x, graph.op("Max", graph.op("ReduceMax", graph.op("Abs", x), [1]), 1e-30))
+    x = graph.op("Reshape", x, [-1, shape.positions, shape.channels])
     # Taking the first position off first makes a constant channel exactly zero, so that no rounding gets whitened.
     x = centred(graph.op("Sub", x, graph.op("Slice", x, [0], [1], [1])))
 
@@ -119,7 +118,7 @@ def _polar(graph: GraphBuilder, shape: FeatureShape) -> str:
             product = graph.op("Div", product, graph.op("Sqrt", size))
         x = centred(graph.op("MatMul", product, x) if wide else graph.op("MatMul", x, product))
     # The proof does not trust the iteration. ‖G² − G‖ ≤ 6 shows that no singular value was above √3 before the last
-    # step. If one was, the features become zero, which every reference's proof covers too.
+    # step. If one was, or a feature was not finite, all become zero, which every reference's proof covers too.
     excess = graph.op("ReduceSumSquare", graph.op("Sub", graph.op("MatMul", gram, gram), gram), [1, 2])
     return graph.op("Where", graph.op("LessOrEqual", excess, 36.0), x, 0.0)
 
