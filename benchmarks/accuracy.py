@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from colorfast import Classifier
-from colorfast.arrays import Pixels, to_unit
+from colorfast.arrays import Pixels, to_picture, to_unit
 from colorfast.audit.transfer import craft, transfer_attacks
 from colorfast.audit.twin import Twin
 from colorfast.building.labels import match_classes
@@ -22,7 +21,7 @@ from tests.support import Server, encoded
 
 
 def png(pixels: Pixels) -> bytes:
-    return encoded(Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)))
+    return encoded(to_picture(pixels))
 
 
 def ask(server: Server, classifier: Classifier, images: Pixels, defended: bool) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from colorfast.models.certificate import guide_bounds_graph, stays_ahead
 from colorfast.models.runtime import Program, Runtime
 from colorfast.models.wct import wct_graph
 from colorfast.reference_index.search import IndexData, ReferenceIndex
-from colorfast.reference_index.statistics import Statistics, StatisticsFile
+from colorfast.reference_index.statistics import ROWS, Statistics, StatisticsFile
 
 RESIDENT_BYTES = 4 * 2**30
 """Statistics up to this size live on the GPU. Larger ones are sent batch by batch."""
@@ -48,11 +48,12 @@ class Defense:
         self.bundle, self.runtime = bundle, runtime
         self.spec = spec = bundle.spec(ClassifierSpec)
         self.classes, self._proven = np.array(spec.classes), np.array(spec.proven)
+        self._places = np.full(len(spec.labels), -1)
+        self._places[self.classes] = np.arange(len(self.classes))
         self.index = ReferenceIndex(IndexData.open(bundle))
-        file = StatisticsFile(bundle)
-        self.statistics = statistics or file
-        on_gpu = runtime.device == "cuda"
-        self._resident = runtime.put(file.rows) if on_gpu and file.rows.nbytes <= RESIDENT_BYTES else None
+        self.statistics = statistics or StatisticsFile(bundle)
+        resident = runtime.device == "cuda" and bundle.file(ROWS).stat().st_size <= RESIDENT_BYTES
+        self._resident = runtime.put(StatisticsFile(bundle).rows) if resident else None
 
         # Nothing in a certificate depends on the front, so it alone may run in less than float32.
         front = self._variant(stage_file(0), FRONT_INT8)
@@ -82,19 +83,18 @@ class Defense:
         if spec.key == "guide":
             votes = runtime.numpy(guide_logits[0])
             groups = choose(votes, plain[:, self.classes], spec.margin)
-            if self._bounds and np.any(epsilon):
-                radii = np.broadcast_to(np.asarray(epsilon, np.float32), len(images)).reshape(-1, 1, 1, 1)
-                rises = runtime.numpy(self._bounds(on_device, radii.copy(), guide_logits[0])[0])
+            radii = np.full(len(images), epsilon, np.float32)
+            if self._bounds and radii.any():
+                rises = runtime.numpy(self._bounds(on_device, radii.reshape(-1, 1, 1, 1), guide_logits[0])[0])
                 winners = votes.argmax(1)
-                certified = stays_ahead(rises, winners, spec.margin) & self._proven[winners] & (radii.ravel() > 0)
+                certified = stays_ahead(rises, winners, spec.margin) & self._proven[winners] & (radii > 0)
         references, distance = self.index.search(runtime.numpy(keys), groups)
-        class_ids = self.refined_classes(features, references)
-        undefended_ids = plain.argmax(1)
+        class_ids, undefended_ids = self.refined_classes(features, references), plain.argmax(1)
         if spec.key == "guide":
             # Where a guide errs on a clean image, the model's class is a close second. Under attack it is far behind.
-            behind = np.repeat(np.ptp(votes, axis=1, keepdims=True), plain.shape[1], 1)
-            behind[:, self.classes] = votes.max(1, keepdims=True) - votes
-            disagreement = behind[rows, undefended_ids] * (undefended_ids != class_ids)
+            places = self._places[undefended_ids]
+            backing = np.where(places < 0, votes.min(1), votes[rows, places])
+            disagreement = (votes.max(1) - backing) * (undefended_ids != class_ids)
         else:
             disagreement = plain.max(1) - plain[rows, class_ids]
         return Verdicts(

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import median_filter
 
-from colorfast.arrays import Floats, to_unit
+from colorfast.arrays import Floats, to_picture, to_pixels, to_unit
 
 
 def reduce_depth(images: Floats, bits: int) -> Floats:
@@ -20,15 +20,10 @@ def median(images: Floats, side: int) -> Floats:
     return median_filter(images, size=(1, 1, side, side))
 
 
-def to_picture(image: Floats) -> Image.Image:
-    pixels = np.rint(image.transpose(1, 2, 0) * 255).astype(np.uint8)
-    return Image.fromarray(pixels[..., 0] if len(image) == 1 else pixels)
-
-
 def jpeg(images: Floats, quality: int) -> Floats:
     result = np.empty_like(images)
     for image, target in zip(images, result, strict=True):
-        to_picture(image).save(file := BytesIO(), "JPEG", quality=quality)
+        to_picture(to_pixels(image)).save(file := BytesIO(), "JPEG", quality=quality)
         target[:] = to_unit(np.atleast_3d(np.asarray(Image.open(file))).transpose(2, 0, 1))
     return result
 

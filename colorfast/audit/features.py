@@ -13,8 +13,7 @@ import torch
 from sklearn.manifold import TSNE
 from torch import Tensor
 
-from colorfast.arrays import Floats, Ints, to_unit
-from colorfast.audit.baselines import to_picture
+from colorfast.arrays import Floats, Ints, to_picture, to_pixels, to_unit
 from colorfast.audit.figures import percent
 from colorfast.audit.options import AuditOptions
 from colorfast.audit.sample import outputs_of
@@ -162,5 +161,5 @@ def invert(twin: Twin, features: Tensor, like: Floats) -> Floats:
 
 
 def _png(image: Floats) -> str:
-    to_picture(image).save(file := BytesIO(), "PNG")
+    to_picture(to_pixels(image)).save(file := BytesIO(), "PNG")
     return base64.b64encode(file.getvalue()).decode()

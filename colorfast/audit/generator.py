@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from tqdm import tqdm
 
-from colorfast.arrays import Floats, Pixels, to_unit
+from colorfast.arrays import Doubles, Floats, Pixels, to_unit
 from colorfast.audit.generator_linear import GaussianPrior, quality
 from colorfast.bundle.storage import Bundle
 from colorfast.errors import InvalidInputError
@@ -21,7 +21,6 @@ from colorfast.images.loading import load_pixels
 from colorfast.images.preprocess import Preprocessing
 from colorfast.models.interpreter import Interpreter
 from colorfast.reconstruction import Gaussian, Operator, Reconstructor, random_mask
-from colorfast.reconstruction.measurements import Doubles
 from colorfast.reconstruction.solver import Solver
 from colorfast.reconstruction.spec import ENCODER, GENERATOR, REFINER, Shape
 from colorfast.reconstruction.tensors import Array, converted

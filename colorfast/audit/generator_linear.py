@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colorfast.arrays import Pixels
-from colorfast.reconstruction.measurements import Doubles
+from colorfast.arrays import Doubles, Pixels
 from colorfast.reconstruction.tensors import Array
 
 RIDGE = 1e-4

@@ -5,9 +5,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from colorfast.cli.options import DATA_HELP, DeviceOption
+
 
 def generator(
-    images: Annotated[Path, typer.Option(help="A folder of class folders or of IDX files, or a CSV of paths.")],
+    images: Annotated[Path, typer.Option(help=DATA_HELP)],
     out: Annotated[Path, typer.Option(help="The bundle's folder, whose name becomes the model's.")],
     network: Annotated[
         Literal["wide", "dense", "convolutional"] | None,
@@ -28,7 +30,7 @@ def generator(
     hardening_epochs: Annotated[int, typer.Option(min=1, help="Of the fine-tuning, for each lambda.")] = 10,
     refiner_steps: Annotated[int, typer.Option(min=1, help="Most of the time on a CPU goes here.")] = 1000,
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1)] = 0,
-    device: Literal["auto", "cpu", "cuda"] = "auto",
+    device: DeviceOption = "auto",
 ) -> None:
     """Train a hardened generator, with all that reconstruction needs. Run it again to resume."""
     from colorfast.models.device import resolve_device

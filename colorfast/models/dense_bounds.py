@@ -7,12 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
+from colorfast.arrays import Doubles
 from colorfast.models.graph import constants_of
 from colorfast.models.intervals import UNDERFLOW, dense_parameters, rounding
-
-Doubles = NDArray[np.float64]
 
 MAX_PRODUCTS = 2**29
 """A hidden layer that would cost more multiplications than this gets interval bounds."""

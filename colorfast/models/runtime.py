@@ -14,6 +14,10 @@ import onnxruntime
 
 from colorfast.models.graph import IR_VERSION, OPSET
 
+SHARED_BYTES = 4 * 2**20
+"""A front half with fewer weights than this is done with a small image before a second thread has woken."""
+LONE_CALLS = 8
+
 Program = Callable[..., list[Any]]
 """A loaded graph. It takes NumPy arrays or its runtime's tensors in the graph's order, and returns the latter."""
 
@@ -55,25 +59,50 @@ class OnnxRuntime:
     device = "cpu"
     runs_int8 = True
 
-    def __init__(self, threads: int | None = None) -> None:
-        self.threads = threads or usable_cores()
+    def __init__(self, threads: int | None = None, lone_threads: int = 1) -> None:
+        """`lone_threads` is for a server whose cores each run a batch: that many share a lone image while it idles."""
+        self.threads, self._lone_threads = threads or usable_cores(), lone_threads
 
     def load(self, graph: onnx.ModelProto | Path, *, half: bool = False) -> Program:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self.threads
-        options.log_severity_level = 3
-        # Each graph has its own pool, and one that spins would take the cores from the next graph.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if int8_saturates():
-            options.add_session_config_entry("session.x64quantprecision", "1")
-        source = graph if isinstance(graph, Path) else graph.SerializeToString()
-        session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-        inputs = [tensor.name for tensor in session.get_inputs()]
-        outputs = [tensor.name for tensor in session.get_outputs()]
-        return lambda *arrays: session.run(outputs, dict(zip(inputs, arrays, strict=True)))
+        program = _session(graph, self.threads, spin=False)
+        if not (half and self._lone_threads > 1 and isinstance(graph, Path) and graph.stat().st_size > SHARED_BYTES):
+            return program
+        return _Lone(program, _session(graph, self._lone_threads, spin=True))
 
     def put(self, array: Any) -> Any:
         return array
 
     def numpy(self, tensor: Any) -> Any:
         return tensor
+
+
+class _Lone:
+    """Runs `shared`, which takes every core, once images have been coming one at a time. Otherwise it runs `single`."""
+
+    def __init__(self, single: Program, shared: Program) -> None:
+        self._single, self._shared = single, shared
+        self._running, self._lone_calls = list[None](), 0
+
+    def __call__(self, images: Any) -> list[Any]:
+        self._running.append(None)
+        self._lone_calls = self._lone_calls + 1 if len(images) == len(self._running) == 1 else 0
+        try:
+            return (self._shared if self._lone_calls > LONE_CALLS else self._single)(images)
+        finally:
+            self._running.pop()
+
+
+def _session(graph: onnx.ModelProto | Path, threads: int, spin: bool) -> Program:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Each graph has its own pool, and one that went on spinning would take the cores from the next graph.
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if int8_saturates():
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    source = graph if isinstance(graph, Path) else graph.SerializeToString()
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    inputs = [tensor.name for tensor in session.get_inputs()]
+    outputs = [tensor.name for tensor in session.get_outputs()]
+    return lambda *arrays: session.run(outputs, dict(zip(inputs, arrays, strict=True)))

@@ -13,9 +13,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
+from colorfast.arrays import Doubles
 from colorfast.errors import InvalidInputError, TooLargeError
-
-Doubles = NDArray[np.float64]
 
 MAX_VALUES = 2**23
 """In one matrix, or in the measurements of one call."""

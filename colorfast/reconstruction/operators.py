@@ -19,9 +19,9 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from colorfast.arrays import Ints
+from colorfast.arrays import Doubles, Ints
 from colorfast.errors import InvalidInputError, TooLargeError
-from colorfast.reconstruction.measurements import MAX_MAGNITUDE, MAX_VALUES, Doubles, as_table, read_document
+from colorfast.reconstruction.measurements import MAX_MAGNITUDE, MAX_VALUES, as_table, read_document
 from colorfast.reconstruction.spec import Shape
 
 MAX_OVERSAMPLING = 4

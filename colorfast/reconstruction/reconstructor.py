@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
 
-from colorfast.arrays import Floats, Pixels
+from colorfast.arrays import Doubles, Floats, Pixels, to_picture, to_pixels
 from colorfast.bundle.storage import Bundle, open_bundle
 from colorfast.errors import InvalidInputError
 from colorfast.models.runtime import OnnxRuntime, Runtime
 from colorfast.reconstruction.cache import Cache
-from colorfast.reconstruction.measurements import MAX_MAGNITUDE, Doubles, as_table
+from colorfast.reconstruction.measurements import MAX_MAGNITUDE, as_table
 from colorfast.reconstruction.mixture import Mixture
 from colorfast.reconstruction.operators import Operator, parse_operator
 from colorfast.reconstruction.sensing import Sensing, decompose
@@ -57,11 +56,10 @@ class Reconstruction:
 
     def image(self) -> Pixels:
         """8-bit pixels `[channels, height, width]`."""
-        return np.rint(self.pixels * 255).astype(np.uint8).reshape(self.shape)
+        return to_pixels(self.pixels).reshape(self.shape)
 
     def png(self) -> bytes:
-        pixels, file = self.image(), io.BytesIO()
-        Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)).save(file, "PNG")
+        to_picture(self.image()).save(file := io.BytesIO(), "PNG")
         return file.getvalue()
 
 

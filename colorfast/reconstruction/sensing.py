@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colorfast.arrays import Ints
-from colorfast.reconstruction.measurements import Doubles
+from colorfast.arrays import Doubles, Ints
 from colorfast.reconstruction.operators import Mask, Operator
 from colorfast.reconstruction.spec import Shape
 from colorfast.reconstruction.tensors import Array

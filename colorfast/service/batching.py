@@ -50,7 +50,7 @@ class _Lane:
 
 
 class Batcher:
-    """A free worker takes what is waiting and never waits for more, so batches form only under load.
+    """Free workers share what is waiting and never wait for more, so batches form only under load.
 
     Callers take turns, and each has a queue of its own, so one's flood neither delays nor refuses another's requests.
     """
@@ -59,7 +59,7 @@ class Batcher:
         self._queue_size, self._longest_wait = queue_size, longest_wait
         self._lanes: OrderedDict[str, _Lane] = OrderedDict()
         self._ready = threading.Condition(threading.Lock())
-        self._closed = False
+        self._closed, self._free = False, 0
         self._depth, self._wait = metrics.QUEUE_DEPTH.labels(name), metrics.QUEUE_WAIT.labels(name)
         self._sizes = metrics.BATCH_SIZE.labels(name)
         self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(workers)]
@@ -102,7 +102,7 @@ class Batcher:
             lane = self._lanes.get(caller) or self._lanes.setdefault(caller, _Lane())
             lane.queues.setdefault(task.identity, deque()).extend((job, *item) for item in enumerate(items))
             lane.size += len(items)
-            self._ready.notify(math.ceil(len(items) / task.batch_size))
+            self._ready.notify(len(items))
         self._depth.inc(len(items))
         job.expiry = loop.call_later(deadline - now, self._expire, caller, job)
         return future
@@ -126,11 +126,14 @@ class Batcher:
             while not self._lanes:
                 if self._closed:
                     return []
+                self._free += 1
                 self._ready.wait()
+                self._free -= 1
             caller, lane = self._lanes.popitem(last=False)
             identity, queue = lane.queues.popitem(last=False)
             oldest = queue[0][0]
-            batch = [queue.popleft() for _ in range(min(len(queue), oldest.task.batch_size))]
+            share = min(math.ceil(len(queue) / (1 + self._free)), oldest.task.batch_size)
+            batch = [queue.popleft() for _ in range(share)]
             lane.size -= len(batch)
             lane.last_wait = wait = time.monotonic() - oldest.queued
             if queue:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 KINDS: tuple[Kind, ...] = ("classifier", "generator")
 ONE_THREAD_PIXELS = 64 * 64
-"""Every core already has a batch of its own, and waking a pool costs more than a small image's layer."""
+"""Every core already has a batch of its own, and sharing a small image's layers costs more than it gains."""
 
 Value = TypeVar("Value")
 Model = TypeVar("Model", Classifier, Reconstructor)
@@ -102,8 +102,8 @@ class Catalog:
     def _load_classifier(self, first: Bundle) -> Classifier:
         bundle = _reopened(first)
         runtime, (_, height, width) = self._runtime, bundle.spec(ClassifierSpec).preprocessing.shape
-        if runtime.device == "cpu" and height * width <= ONE_THREAD_PIXELS:
-            runtime = OnnxRuntime(threads=1)
+        if isinstance(runtime, OnnxRuntime) and height * width <= ONE_THREAD_PIXELS:
+            runtime = OnnxRuntime(threads=1, lone_threads=runtime.threads)
         file, memory = StatisticsFile(bundle, private=True), self._settings.cache_mib * 2**20
         classifier = Classifier(bundle, runtime, CachedStatistics(file, bundle.digest, self._shared, memory, _count))
         classifier.classify(np.zeros(classifier.spec.preprocessing.shape, np.float32))

@@ -1,7 +1,7 @@
 """One HTTP connection, bounded in time and memory wherever uvicorn's own is not."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -9,6 +9,21 @@ MAX_FRAMING_BYTES = 2**16
 MAX_PIPELINED = 256
 HEAD_SECONDS = 10
 LAST_REQUEST_SECONDS = 1
+
+
+class _OneWrite:
+    """An answer's transport, which sends the head with the body. A write costs a tenth of a small request."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+        else:
+            self._transport.writelines((self._head, data))
+            self._head = b""
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -48,6 +63,8 @@ class BoundedProtocol(HttpToolsProtocol):
         self._framing_bytes, self._in_head = 0, False
         self._close_unless_asked_within(None)
         super().on_headers_complete()
+        if self.scope["method"] == "POST" and self.cycle:  # No answer to one is streamed.
+            self.cycle.transport = cast(asyncio.Transport, _OneWrite(self.transport))
         if self._draining:
             self.cycle.keep_alive = False
 

@@ -121,6 +121,19 @@ def test_a_deadline_must_be_a_positive_number(small, seconds):
     assert small.post("/classify", content=IMAGES[0], headers={"x-request-timeout": seconds}).status_code == 400
 
 
+def test_free_workers_share_a_request_that_would_fit_in_one_batch():
+    both = threading.Barrier(2)
+    task = Task("sizes", lambda batch: (both.wait(30), [len(batch)] * len(batch))[-1], 32, "classify")
+    batcher = Batcher("test", workers=2, queue_size=100, longest_wait=60)
+    wait_until(lambda: batcher._free == 2)
+
+    async def sizes():
+        return await batcher.submit("a", task, range(6), time.monotonic() + 60)
+
+    assert asyncio.run(sizes()) == [3] * 6
+    batcher.close()
+
+
 def test_a_queue_that_is_backed_up_refuses_before_it_is_full():
     begun, allowed = threading.Semaphore(0), threading.Semaphore(0)
     task = Task("echo", lambda batch: (begun.release(), allowed.acquire(timeout=60), batch)[-1], 1, "classify")

@@ -16,16 +16,15 @@ def test_the_value_used_longest_ago_goes_first():
     first, second = cache.get("first", sized(10)), cache.get("second", sized(10))
     cache.get("first", sized(10))
     cache.get("third", sized(10))
-    assert cache.nbytes == 20
     assert cache.get("first", sized(10)) is first
     assert cache.get("second", sized(10)) is not second
 
 
 def test_a_value_beyond_the_bound_is_kept_alone():
     cache = Cache(25)
-    cache.get("small", sized(10))
+    small = cache.get("small", sized(10))
     assert cache.get("large", sized(100)) is cache.get("large", sized(100))
-    assert cache.nbytes == 100
+    assert cache.get("small", sized(10)) is not small
 
 
 def test_a_failure_is_not_remembered():

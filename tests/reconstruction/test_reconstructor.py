@@ -144,7 +144,7 @@ def test_threads_share_a_bounded_cache(reconstructor, digits):
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda each: small.reconstruct(each.measure(digits[0]), each), operators))
     np.testing.assert_allclose(pixels_of(answers[:6]), pixels_of(answers[12:]), atol=1e-4)
-    assert 0 < small.cache.nbytes <= 5 * 2**20
+    assert 0 < sum(value.nbytes for value in small.cache._values.values()) <= 5 * 2**20
 
 
 def test_the_torch_runtime_gives_the_same_images(reconstructor, digits):
