@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint bench
+.PHONY: serve test lint bench gpu
 
 serve: .venv/installed-core
 	$(BIN)/colorfast serve $(ARGS)
@@ -17,6 +17,12 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.servers $(ARGS)
 
+# The two FAISS wheels overwrite each other, and an extra cannot take a dependency away.
+gpu: .venv/installed-core .venv/installed-gpu
+	$(BIN)/pip uninstall --yes faiss-cpu faiss-gpu
+	$(BIN)/pip install 'faiss-gpu>=1.14'
+
+.venv/installed-gpu: EXTRAS := [gpu]
 .venv/installed-dev: EXTRAS := [dev]
 .venv/installed-bench: EXTRAS := [dev,bench]
 .venv/installed-%: pyproject.toml | $(BIN)/pip

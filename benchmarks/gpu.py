@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import faiss
 import numpy as np
 import onnx
 import torch
@@ -66,6 +67,7 @@ def main() -> int:
     runtime = TorchRuntime(resolve_device(parser.parse_args().device))
     on_gpu = runtime.device == "cuda"
     print(torch.cuda.get_device_name() if on_gpu else "CPU", "with PyTorch", torch.__version__)
+    print("FAISS searches on the", "GPU" if on_gpu and faiss.get_num_gpus() else "CPU")
     images = sample_images()
     agreed = agrees(runtime, images)
     with tempfile.TemporaryDirectory() as folder:

@@ -50,7 +50,7 @@ class Defense:
         self.classes, self._proven = np.array(spec.classes), np.array(spec.proven)
         self._places = np.full(len(spec.labels), -1)
         self._places[self.classes] = np.arange(len(self.classes))
-        self.index = ReferenceIndex(IndexData.open(bundle))
+        self.index = ReferenceIndex(IndexData.open(bundle), runtime.device == "cuda")
         self.statistics = statistics or StatisticsFile(bundle)
         resident = runtime.device == "cuda" and bundle.file(ROWS).stat().st_size <= RESIDENT_BYTES
         self._resident = runtime.put(StatisticsFile(bundle).rows) if resident else None

@@ -6,6 +6,7 @@ search leaves its group, which a certificate needs.
 """
 
 import math
+import threading
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +21,9 @@ from colorfast.bundle.storage import Bundle
 SCAN_LIMIT = 2_500_000
 """Numbers that one search may read: about half a millisecond."""
 MAX_PROBES = 32
+GPU_SCRATCH_BYTES = 2**27
+
+_FAR = np.sqrt(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,8 @@ class IndexData:
 
 
 class ReferenceIndex:
-    def __init__(self, data: IndexData) -> None:
+    def __init__(self, data: IndexData, on_gpu: bool = False) -> None:
+        """`on_gpu` takes effect where faiss-gpu is installed in place of faiss-cpu."""
         self.groups: Ints = np.asarray(data.cell_groups[data.cells])
         """Each reference's group."""
         self._fallback = np.unique(self.groups, return_index=True)[1]
@@ -72,6 +77,8 @@ class ReferenceIndex:
         probes = 1 if self.exact else int(np.clip(SCAN_LIMIT * len(data.centroids) // data.keys.size, 2, MAX_PROBES))
         self._cells = _lists(data.centroids, data.cell_groups, 1)
         self._references = _lists(data.keys, data.cells, probes)
+        if on_gpu and faiss.get_num_gpus():
+            self._references = _GpuLists(self._references)
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -83,7 +90,22 @@ class ReferenceIndex:
         if not self.exact:
             lists = self._cells.search_preassigned(queries, self._references.nprobe, lists, None)[1]
         squared, found = (part[:, 0] for part in self._references.search_preassigned(queries, 1, lists, None))
-        return np.where(found < 0, self._fallback[groups], found), np.sqrt(squared)
+        # A certificate needs the group, so that is checked rather than left to the library.
+        inside = (found >= 0) & (self.groups[found] == groups)
+        return np.where(inside, found, self._fallback[groups]), np.where(inside, np.sqrt(squared), _FAR)
+
+
+class _GpuLists:
+    """faiss-gpu's resources are not thread-safe, so each index has its own, behind a lock."""
+
+    def __init__(self, lists: Any) -> None:
+        self.nprobe, self._lock, self._resources = lists.nprobe, threading.Lock(), faiss.StandardGpuResources()
+        self._resources.setTempMemory(GPU_SCRATCH_BYTES)
+        self._lists = faiss.index_cpu_to_gpu(self._resources, 0, lists)
+
+    def search_preassigned(self, *arguments: Any) -> Any:
+        with self._lock:
+            return self._lists.search_preassigned(*arguments)
 
 
 def recall(index: ReferenceIndex, keys: Floats, queries: Floats, groups: Ints) -> float:

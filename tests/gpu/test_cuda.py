@@ -1,10 +1,12 @@
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
 from colorfast import Classifier, build
+from colorfast.reference_index.search import IndexData, ReferenceIndex
 from tests.support import SEVEN
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -22,6 +24,14 @@ def test_every_reference_gives_its_class_whatever_the_front_does(scale):
     size = (len(defense.index), *dataclasses.astuple(defense.spec.layers[0].shape))
     features = (np.random.default_rng(0).normal(size=size) * scale).astype(np.float32)
     np.testing.assert_array_equal(defense.refined_classes(features, np.arange(size[0])), defense.index.groups)
+
+
+def test_searches_from_several_threads_are_the_cpus(classifier):
+    data, groups = IndexData.open(classifier.bundle), classifier.defense.index.groups
+    queries, index = np.array(data.keys), ReferenceIndex(data, on_gpu=True)
+    with ThreadPoolExecutor(4) as pool:
+        for found, _ in pool.map(lambda _: index.search(queries, groups), range(20)):
+            np.testing.assert_array_equal(found, classifier.defense.index.search(queries, groups)[0])
 
 
 def test_a_bundle_built_on_the_gpu_certifies_on_the_cpu(tmp_path, digit_model, digit_folders):

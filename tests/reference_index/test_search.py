@@ -37,3 +37,9 @@ def test_a_query_with_no_neighbour_gets_a_reference_of_its_group(scan_limit, val
     found, distance = index.search(np.full((3, 8), value, np.float32), np.arange(3))
     assert GROUPS[found].tolist() == [0, 1, 2]
     assert (distance > 1e18).all()
+
+
+def test_a_neighbour_from_another_group_is_never_used():
+    index = ReferenceIndex(IndexData.partition(KEYS, GROUPS))
+    index._references = ReferenceIndex(IndexData.partition(KEYS, (GROUPS + 1) % 3))._references
+    np.testing.assert_array_equal(GROUPS[index.search(QUERIES, ASKED)[0]], ASKED)
