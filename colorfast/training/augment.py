@@ -1,4 +1,4 @@
-"""Random changes that leave an image's class alone."""
+"""Random changes that leave an image's class alone. Each is made to half of the images."""
 
 import torch
 from torch import Tensor
@@ -7,22 +7,36 @@ from torch.nn import functional
 _BEND_POINTS = 5
 
 
-def jitter(images: Tensor, strength: float) -> Tensor:
-    """Shifts, turns, stretches and bends half of `images`. At strength 1 a pixel moves by about 4% of a side."""
+def jitter(images: Tensor) -> Tensor:
+    """Shifts by up to 7% of a side, turns by up to 11 degrees and scales by up to 10%."""
+    return _for_half(images, _sample(images, _affine_grid(images, 1, shift=0.14, skew=0), "nearest"))
+
+
+def bend(images: Tensor, strength: float) -> Tensor:
+    """Shifts, turns, stretches and bends, as handwriting varies. At strength 1 a pixel moves by about 4% of a side."""
     if not strength:
         return images
-    count, _, height, width = images.shape
-    device = images.device
-    right, down, angle, zoom, shear, aspect = (torch.rand(6, count, 1, 1, device=device) * 2 - 1) * strength
-    cos, sin = torch.cos(0.2 * angle) * (1 + 0.1 * zoom), torch.sin(0.2 * angle) * (1 + 0.1 * zoom)
-    # affine_grid would copy from the host, which a recorded GPU step must not.
-    rows = ((torch.arange(height, device=device) * 2 + 1) / height - 1)[:, None]
-    columns = (torch.arange(width, device=device) * 2 + 1) / width - 1
-    across = columns * cos * (1 + 0.15 * aspect) + rows * (0.2 * shear - sin) + 0.07 * right
-    along = columns * sin + rows * cos + 0.07 * down
-    bends = 0.05 * strength * torch.randn(count, 2, _BEND_POINTS, _BEND_POINTS, device=device)
-    grid = torch.stack([across, along], 1) + functional.interpolate(bends, (height, width), mode="bilinear")
-    moved = functional.grid_sample(images, grid.permute(0, 2, 3, 1), "bicubic", "border", align_corners=False)
+    grid = _affine_grid(images, strength, shift=0.07, skew=1)
+    bends = 0.05 * strength * torch.randn(len(images), 2, _BEND_POINTS, _BEND_POINTS, device=images.device)
+    moved = _sample(images, grid + functional.interpolate(bends, images.shape[2:], mode="bilinear"), "bicubic")
     # Interpolation adds mid greys, which a large radius can push either way. More contrast takes them out again.
-    moved = (1.15 * moved - 0.075).clamp(0, 1)
-    return torch.where(torch.rand(count, 1, 1, 1, device=device) < 0.5, moved, images)
+    return _for_half(images, (1.15 * moved - 0.075).clamp(0, 1))
+
+
+def _affine_grid(images: Tensor, strength: float, shift: float, skew: float) -> Tensor:
+    """`[batch, 2, H, W]`. PyTorch's own would copy from the host, which a recorded GPU step must not."""
+    count, _, height, width = images.shape
+    right, down, angle, zoom, shear, aspect = (torch.rand(6, count, 1, 1, device=images.device) * 2 - 1) * strength
+    cos, sin = torch.cos(0.2 * angle) * (1 + 0.1 * zoom), torch.sin(0.2 * angle) * (1 + 0.1 * zoom)
+    rows = ((torch.arange(height, device=images.device) * 2 + 1) / height - 1)[:, None]
+    columns = (torch.arange(width, device=images.device) * 2 + 1) / width - 1
+    across = columns * cos * (1 + 0.15 * skew * aspect) + rows * (0.2 * skew * shear - sin) + shift * right
+    return torch.stack([across, columns * sin + rows * cos + shift * down], 1)
+
+
+def _sample(images: Tensor, grid: Tensor, mode: str) -> Tensor:
+    return functional.grid_sample(images, grid.permute(0, 2, 3, 1), mode, "border", align_corners=False)
+
+
+def _for_half(images: Tensor, changed: Tensor) -> Tensor:
+    return torch.where(torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5, changed, images)

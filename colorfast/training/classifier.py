@@ -30,7 +30,7 @@ def train_classifier(
     images, targets = torch.tensor(pixels, device=device), torch.tensor(labels, device=device)
 
     def loss(batch: Tensor, _: Tensor) -> Tensor:
-        return functional.cross_entropy(model(jitter(images[batch] / 255, 1)), targets[batch])
+        return functional.cross_entropy(model(jitter(images[batch] / 255)), targets[batch])
 
     schedule = Schedule(epochs, learning_rate=2e-3, weight_decay=0.1, seed=seed)
     fit(model, loss, len(labels), schedule, "Training the classifier", checkpoint)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from colorfast.arrays import Ints, Pixels
-from colorfast.training.augment import jitter
+from colorfast.training.augment import bend
 from colorfast.training.guide_network import Convolution, GuideNetwork
 from colorfast.training.loop import Schedule, fit
 
@@ -29,8 +29,8 @@ class GuideRecipe:
     give_up: float = 0.3
     """0 is cross entropy. Toward 1, the loss stops spending the small network on images that it cannot certify."""
     margin: float = 0.5
-    jitter: float = 0.0
-    """How far images are moved and bent, which keeps a long run from overfitting."""
+    bend: float = 0.0
+    """How far images are moved and bent, which keeps a long run on handwriting from overfitting."""
     floor: float = 0.05
     """How often an image with no loss is drawn, beside one that is wrong. 1 draws all alike."""
     levels: int = 4
@@ -83,7 +83,7 @@ def train_guide(
         # Bounds are cheapest to tighten by switching units off. A leak lets them come back, and is gone by the end.
         leak = LEAK * (1 - progress / 0.7).clamp(min=0)
         with torch.autocast("cpu", enabled=recipe.compiled and device == "cpu"):
-            logits, rises = bounds(jitter(images[batch] / 255, recipe.jitter), own, radius * grown, leak)
+            logits, rises = bounds(bend(images[batch] / 255, recipe.bend), own, radius * grown, leak)
         # A certificate needs every rival a margin below. A clean answer only needs the label on the shortlist.
         head_start = recipe.margin * torch.zeros_like(logits).scatter_(1, own[:, None], 1.0)
         robust = functional.cross_entropy(rises - head_start, own, reduction="none")

@@ -60,7 +60,7 @@ def test_a_killed_build_resumes_and_leaves_the_earlier_bundle_whole(
 def test_interrupted_training_ends_with_the_same_weights(tmp_path, monkeypatch):
     dataset = open_dataset(DIGITS, "train")
     data = load_pixels(dataset, dataset.native_preprocessing())
-    arguments = data.pixels, data.labels, 0.1, GuideRecipe(**SMALL_GUIDE | {"epochs": 4, "jitter": 0.5}), "cpu"
+    arguments = data.pixels, data.labels, 0.1, GuideRecipe(**SMALL_GUIDE | {"epochs": 4, "bend": 0.5}), "cpu"
     unbroken = train_guide(*arguments)
     with monkeypatch.context() as patch:
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
