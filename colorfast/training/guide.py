@@ -21,20 +21,20 @@ class GuideRecipe:
     batch_size: int = 128
     learning_rate: float = 8e-3
     weight_decay: float = 0.02
-    radius_factor: float = 1.1
+    radius_factor: float = 1.03
     """The training radius over the served one."""
-    ramp_up: float = 0.35
+    ramp_up: float = 0.3
     """The share of training over which the radius grows from 0."""
-    clean_weight: float = 0.2
+    clean_weight: float = 0.4
     give_up: float = 0.3
     """0 is cross entropy. Toward 1, the loss stops spending the small network on images that it cannot certify."""
     margin: float = 0.5
     bend: float = 0.0
     """How far images are moved and bent, which keeps a long run on handwriting from overfitting."""
-    floor: float = 0.05
+    floor: float = 0.1
     """How often an image with no loss is drawn, beside one that is wrong. 1 draws all alike."""
     levels: int = 4
-    convolutions: tuple[Convolution, ...] = ((32, 4, 2), (64, 4, 2), (64, 3, 1))
+    convolutions: tuple[Convolution, ...] = ((32, 4, 2), (64, 4, 2))
     embedding: int = 256
     seed: int = 0
     compiled: bool = False
