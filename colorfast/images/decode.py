@@ -67,17 +67,9 @@ def _unidentified(data: bytes) -> ColorfastError:
 
 
 def _rescale_colour_key(image: ImageFile.ImageFile) -> None:
-    """Pillow brings a PNG's samples to 8 bits but leaves its transparent colour at the file's depth."""
-    key = image.info.get("transparency")
-    if key is None or image.format != "PNG":
-        return
-    match image.tile[0].args:
-        case "L;2":
-            image.info["transparency"] = key * 85
-        case "L;4":
-            image.info["transparency"] = key * 17
-        case "RGB;16B":
-            image.info["transparency"] = tuple(value >> 8 for value in key)
+    """Pillow brings a 16-bit colour PNG's samples to 8 bits, but leaves its transparent colour at 16."""
+    if "transparency" in image.info and image.format == "PNG" and image.tile[0].args == "RGB;16B":
+        image.info["transparency"] = tuple(value >> 8 for value in image.info["transparency"])
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

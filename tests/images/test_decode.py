@@ -88,9 +88,9 @@ def test_every_png_depth_with_and_without_transparency(depth, colour_type):
         drawn_in_alpha = np.stack([np.full_like(samples, top)] * len(colours) + [samples], -1)
         np.testing.assert_array_equal(pixels(png(drawn_in_alpha, depth, colour_type)), expected)
     else:
-        key = int(samples.max())
-        hidden = pixels(png(opaque, depth, colour_type, [key] * len(colours)))
-        np.testing.assert_array_equal(hidden, np.where(samples == key, 0, expected))
+        for key in np.unique(samples).tolist():
+            hidden = pixels(png(opaque, depth, colour_type, [key] * len(colours)))
+            np.testing.assert_array_equal(hidden, np.where(samples == key, 0, expected))
 
 
 @pytest.mark.parametrize(("file_format", "transparency"), [("PNG", 1), ("PNG", bytes([255, 0])), ("GIF", 1)])
