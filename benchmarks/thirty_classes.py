@@ -39,7 +39,7 @@ def main() -> None:
     logging.getLogger("colorfast").setLevel(logging.INFO)
     if not (model := ROOT / "model.onnx").exists():
         write_images(parser.parse_args().sources)
-        train_to_file(ROOT / "images", model, 0.25, 8, 0, "cpu")
+        train_to_file(ROOT / "images", model, 0.25, 20, 0, "cpu")
     started, computed = time.perf_counter(), time.process_time()
     bundle = colorfast.build(model, ROOT / "images", ROOT / "bundle", epsilon=EPSILON, guide_settings={"epochs": 30})
     print(f"Built in {time.perf_counter() - started:.0f} s, {time.process_time() - computed:.0f} s of processor time")

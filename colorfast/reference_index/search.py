@@ -101,7 +101,7 @@ class _GpuLists:
     def __init__(self, lists: Any) -> None:
         self.nprobe, self._lock, self._resources = lists.nprobe, threading.Lock(), faiss.StandardGpuResources()
         self._resources.setTempMemory(GPU_SCRATCH_BYTES)
-        self._lists = faiss.index_cpu_to_gpu(self._resources, 0, lists)
+        self._lists: Any = faiss.index_cpu_to_gpu(self._resources, 0, lists)
 
     def search_preassigned(self, *arguments: Any) -> Any:
         with self._lock:
