@@ -59,12 +59,15 @@ class OnnxRuntime:
     device = "cpu"
     runs_int8 = True
 
-    def __init__(self, threads: int | None = None, lone_threads: int = 1) -> None:
-        """`lone_threads` is for a server whose cores each run a batch: that many share a lone image while it idles."""
-        self.threads, self._lone_threads = threads or usable_cores(), lone_threads
+    def __init__(self, threads: int | None = None, lone_threads: int = 1, spin: bool = True) -> None:
+        """The defaults suit one caller. In a server each core runs a batch, and threads that `spin` would slow those.
+
+        There, `lone_threads` share the front half's work on a lone image.
+        """
+        self.threads, self._lone_threads, self._spin = threads or usable_cores(), lone_threads, spin
 
     def load(self, graph: onnx.ModelProto | Path, *, half: bool = False) -> Program:
-        program = _session(graph, self.threads, spin=False)
+        program = _session(graph, self.threads, self._spin)
         if not (half and self._lone_threads > 1 and isinstance(graph, Path) and graph.stat().st_size > SHARED_BYTES):
             return program
         return _Lone(program, _session(graph, self._lone_threads, spin=True))

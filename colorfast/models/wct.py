@@ -116,11 +116,11 @@ def _polar(graph: GraphBuilder, shape: FeatureShape) -> str:
                 gram = graph.op("MatMul", update, graph.op("MatMul", gram, update))
         if number == 0:
             product = graph.op("Div", product, graph.op("Sqrt", size))
-        x = centred(graph.op("MatMul", product, x) if wide else graph.op("MatMul", x, product))
+        x = graph.op("MatMul", product, x) if wide else graph.op("MatMul", x, product)
     # The proof does not trust the iteration. ‖G² − G‖ ≤ 6 shows that no singular value was above √3 before the last
     # step. If one was, or a feature was not finite, all become zero, which every reference's proof covers too.
     excess = graph.op("ReduceSumSquare", graph.op("Sub", graph.op("MatMul", gram, gram), gram), [1, 2])
-    return graph.op("Where", graph.op("LessOrEqual", excess, 36.0), x, 0.0)
+    return graph.op("Where", graph.op("LessOrEqual", excess, 36.0), centred(x), 0.0)
 
 
 def _coefficients() -> Iterator[tuple[float, float]]:

@@ -102,8 +102,9 @@ class Catalog:
     def _load_classifier(self, first: Bundle) -> Classifier:
         bundle = _reopened(first)
         runtime, (_, height, width) = self._runtime, bundle.spec(ClassifierSpec).preprocessing.shape
-        if isinstance(runtime, OnnxRuntime) and height * width <= ONE_THREAD_PIXELS:
-            runtime = OnnxRuntime(threads=1, lone_threads=runtime.threads)
+        if isinstance(runtime, OnnxRuntime):
+            small = height * width <= ONE_THREAD_PIXELS
+            runtime = OnnxRuntime(1, runtime.threads) if small else OnnxRuntime(runtime.threads, spin=False)
         file, memory = StatisticsFile(bundle, private=True), self._settings.cache_mib * 2**20
         classifier = Classifier(bundle, runtime, CachedStatistics(file, bundle.digest, self._shared, memory, _count))
         classifier.classify(np.zeros(classifier.spec.preprocessing.shape, np.float32))
