@@ -15,7 +15,7 @@ ATTACKS = {
     "key": Attacker.on_key,
     "apgd-ce": Attacker.apgd_cross_entropy,
     "apgd-t": lambda attacker: attacker.apgd_targeted(2),
-    "square": lambda attacker: attacker.square(100),
+    "square": lambda attacker: attacker.square(1000),
     "joint": lambda attacker: attacker.jointly(2),
 }
 

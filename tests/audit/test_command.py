@@ -90,7 +90,7 @@ def test_an_unsound_certificate_is_caught_and_shown_first(digit_folder, tmp_path
 
 def test_attacks_that_cannot_run_are_named_and_do_not_help_the_gate(digit_folder, monkeypatch):
     monkeypatch.delitem(interpreter._OPERATORS, "Conv")
-    result = audit("mnist", digit_folder, **BRIEF | {"queries": 1}, epsilon=0.335, features=True)
+    result = audit("mnist", digit_folder, **BRIEF | {"queries": 1}, epsilon=0.32, features=True)
     assert result["summary"]["attacks"] == ["Square"]
     assert "Conv" in result["not_run"]["APGD-T"]
     assert "PGD on the key: PyTorch cannot run the operator Conv" in render(result)
