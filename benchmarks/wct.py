@@ -38,8 +38,9 @@ def compare(runtime: Runtime, shape: FeatureShape, batch: int) -> str:
 
 
 def main() -> None:
-    for shape, batch in ((FeatureShape(512, 2, 2), 32), (FeatureShape(512, 14, 14), 8)):
-        print(compare(OnnxRuntime(), shape, batch), flush=True)
+    # As in the server, a small image's graphs get one thread and a photo's get all. The textbook always gets all.
+    print(compare(OnnxRuntime(1), FeatureShape(512, 2, 2), 32), flush=True)
+    print(compare(OnnxRuntime(), FeatureShape(512, 14, 14), 8), flush=True)
 
 
 if __name__ == "__main__":
