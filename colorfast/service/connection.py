@@ -46,7 +46,7 @@ class BoundedProtocol(HttpToolsProtocol):
         super().connection_made(transport)
         self._close_unless_asked_within(HEAD_SECONDS)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._framing_bytes += len(data)
         super().data_received(data)
         if self._framing_bytes > MAX_FRAMING_BYTES or len(self.pipeline) > MAX_PIPELINED:
