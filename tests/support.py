@@ -5,7 +5,9 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
+from collections import defaultdict
 
 import httpx
 
@@ -47,6 +49,20 @@ def run(*arguments, **variables):
     return subprocess.run(command, capture_output=True, text=True, env=environment(**variables), timeout=600)
 
 
+class _PoolForEachThread(httpx.BaseTransport):
+    """A shared pool can close a connection that another thread has just taken."""
+
+    def __init__(self):
+        self._pools = defaultdict(lambda: httpx.HTTPTransport(verify=False))
+
+    def handle_request(self, request):
+        return self._pools[threading.get_ident()].handle_request(request)
+
+    def close(self):
+        for pool in self._pools.values():
+            pool.close()
+
+
 class Server:
     """`colorfast serve ARGUMENTS` with `variables` in its environment, running in `folder` inside a `with`."""
 
@@ -57,7 +73,7 @@ class Server:
         command = [*COMMAND, "serve", "--port", str(self.port), *map(str, arguments)]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(command, cwd=folder, env=environment(**variables), stdout=log, stderr=log)
-        self.client = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        self.client = httpx.Client(base_url=self.url, timeout=60, trust_env=False, transport=_PoolForEachThread())
         self.get, self.post = self.client.get, self.client.post
 
     @property

@@ -18,8 +18,8 @@ def store(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory, store):
-    """It has no memory cache, so every batch goes to Redis."""
-    arguments = "mnist", "--redis", store.url, "--cache-mib", 0
+    """It has no memory cache, so every batch goes to Redis, and one thread, so a request is one batch."""
+    arguments = "mnist", "--redis", store.url, "--cache-mib", 0, "--threads", 1
     with Server(tmp_path_factory.mktemp("gateway"), *arguments) as running:
         yield running
 
