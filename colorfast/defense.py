@@ -15,7 +15,7 @@ from colorfast.models.certificate import guide_bounds_graph, stays_ahead
 from colorfast.models.runtime import Program, Runtime
 from colorfast.models.wct import wct_graph
 from colorfast.reference_index.search import IndexData, ReferenceIndex
-from colorfast.reference_index.statistics import ROWS, Statistics, StatisticsFile
+from colorfast.reference_index.statistics import Statistics, StatisticsFile
 
 RESIDENT_BYTES = 4 * 2**30
 """Statistics up to this size live on the GPU. Larger ones are sent batch by batch."""
@@ -50,10 +50,10 @@ class Defense:
         self.classes, self._proven = np.array(spec.classes), np.array(spec.proven)
         self._places = np.full(len(spec.labels), -1)
         self._places[self.classes] = np.arange(len(self.classes))
-        self.index = ReferenceIndex(IndexData.open(bundle), runtime.device == "cuda")
-        self.statistics = statistics or StatisticsFile(bundle)
-        resident = runtime.device == "cuda" and bundle.file(ROWS).stat().st_size <= RESIDENT_BYTES
-        self._resident = runtime.put(StatisticsFile(bundle).rows) if resident else None
+        on_gpu, file = runtime.device == "cuda", StatisticsFile(bundle)
+        self.index = ReferenceIndex(IndexData.open(bundle), on_gpu)
+        self.statistics = statistics or file
+        self._resident = runtime.put(file.rows) if on_gpu and file.rows.nbytes <= RESIDENT_BYTES else None
 
         # Nothing in a certificate depends on the front, so it alone may run in less than float32.
         front = self._variant(stage_file(0), FRONT_INT8)

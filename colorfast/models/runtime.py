@@ -84,7 +84,8 @@ class _Lone:
 
     def __init__(self, single: Program, shared: Program) -> None:
         self._single, self._shared = single, shared
-        self._running, self._lone_calls = list[None](), 0
+        self._running = list[None]()  # A count of calls under way that threads can change without a lock.
+        self._lone_calls = 0
 
     def __call__(self, images: Any) -> list[Any]:
         self._running.append(None)

@@ -95,6 +95,7 @@ def _polar(graph: GraphBuilder, shape: FeatureShape) -> str:
         return graph.op("MatMul", matrix, turned) if wide else graph.op("MatMul", turned, matrix)
 
     features = graph.input("features", ["batch", *astuple(shape)])
+    # Flattening keeps ONNX Runtime from moving the transpose down, which would put the short axis last again.
     x = graph.op("Flatten", graph.op("Transpose", features, perm=[0, 2, 3, 1]))
     x = graph.op("Div", x, graph.op("Max", graph.op("ReduceMax", graph.op("Abs", x), [1]), 1e-30))
     x = graph.op("Reshape", x, [-1, shape.positions, shape.channels])

@@ -33,7 +33,8 @@ class _Layer(nn.Module):
 
     def _apply_weight(self, values: Tensor, weight: Tensor) -> Tensor:
         if self.padding:
-            return functional.conv2d(values, weight.unflatten(1, (-1, *self.kernel)), None, self.stride, 1).float()
+            kernels = weight.unflatten(1, (-1, *self.kernel))
+            return functional.conv2d(values, kernels, None, self.stride, self.padding).float()
         return functional.linear(values.flatten(1), weight).float()[..., None, None]
 
     def affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:

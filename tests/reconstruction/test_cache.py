@@ -16,6 +16,7 @@ def test_the_value_used_longest_ago_goes_first():
     first, second = cache.get("first", sized(10)), cache.get("second", sized(10))
     cache.get("first", sized(10))
     cache.get("third", sized(10))
+    assert cache._values.currsize == 20
     assert cache.get("first", sized(10)) is first
     assert cache.get("second", sized(10)) is not second
 
