@@ -12,10 +12,10 @@ import numpy as np
 
 from colorfast import Classifier
 from colorfast.arrays import Pixels, to_picture, to_unit
-from colorfast.audit.transfer import craft, transfer_attacks
-from colorfast.audit.twin import Twin
-from colorfast.building.labels import match_classes
+from colorfast.attacks.transfer import craft, transfer_attacks
+from colorfast.attacks.twin import Twin
 from colorfast.images.datasets import open_dataset
+from colorfast.images.labels import match_classes
 from colorfast.images.loading import load_pixels
 from tests.support import Server, encoded
 

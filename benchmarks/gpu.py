@@ -14,14 +14,14 @@ import torch
 from benchmarks import wct, workloads
 from benchmarks.timing import seconds
 from colorfast import Classifier
-from colorfast.bundle.classifier import ClassifierSpec, Layer, stage_file
+from colorfast.bundle.classifier_spec import ClassifierSpec, Layer, stage_file
 from colorfast.bundle.storage import Bundle, Draft, open_bundle
-from colorfast.defense import Defense
+from colorfast.defense.pipeline import Defense
 from colorfast.models.device import resolve_device
+from colorfast.models.feature_shape import FeatureShape
 from colorfast.models.runtime import OnnxRuntime, Runtime
 from colorfast.models.split import Network
 from colorfast.models.torch_runtime import TorchRuntime
-from colorfast.models.wct import FeatureShape
 from colorfast.reference_index.statistics import StatisticsFile, write_statistics
 
 

@@ -15,19 +15,19 @@ import numpy as np
 import typer
 
 from colorfast.arrays import Floats, Ints, to_unit
-from colorfast.audit.adaptive import short_attack
+from colorfast.attacks.adaptive import short_attack
+from colorfast.attacks.scoreboard import judge, undefended_ids
+from colorfast.attacks.transfer import craft, transfer_attacks
+from colorfast.attacks.twin import Twin
 from colorfast.audit.baselines import BASELINES
 from colorfast.audit.features import Layers, nearest
 from colorfast.audit.sample import draw_sample
-from colorfast.audit.transfer import craft, transfer_attacks
-from colorfast.audit.trial import judge, undefended_ids
-from colorfast.audit.twin import Twin
 from colorfast.building.builder import build
-from colorfast.defense import Defense
+from colorfast.building.demo_model import train_to_file
+from colorfast.defense.pipeline import Defense
+from colorfast.defense.whitening import statistics_of
 from colorfast.models.runtime import OnnxRuntime
-from colorfast.models.wct import statistics_of
 from colorfast.reference_index.search import IndexData
-from colorfast.training.classifier import train_to_file
 
 CACHE = Path(__file__).parent / ".cache"
 WIDTH = 0.25

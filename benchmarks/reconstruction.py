@@ -14,7 +14,9 @@ import typer
 from torch import Tensor
 
 from colorfast.arrays import Floats, Pixels, to_unit
-from colorfast.audit.generator import (
+from colorfast.reconstruction import Mask, Operator, Reconstructor
+from colorfast.reconstruction.audit.linear import quality
+from colorfast.reconstruction.audit.run import (
     NOISE,
     compare,
     differentiable,
@@ -22,8 +24,6 @@ from colorfast.audit.generator import (
     sample_test_images,
     standard_operators,
 )
-from colorfast.audit.generator_linear import quality
-from colorfast.reconstruction import Mask, Operator, Reconstructor
 from colorfast.reconstruction.solver import Solver
 
 SEARCH_STEPS = 1000

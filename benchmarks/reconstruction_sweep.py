@@ -10,12 +10,12 @@ from typing import Annotated, Any
 import typer
 from matplotlib.figure import Figure
 
-from colorfast.audit.generator import sample_test_images
 from colorfast.models.device import Device, resolve_device
+from colorfast.reconstruction.audit.run import sample_test_images
 from colorfast.reconstruction.spec import Network
-from colorfast.training.generator import flat_tensor, load_training_images
-from colorfast.training.generator_hardening import WEIGHTS, Trainer, best_hardened
-from colorfast.training.generator_risk import measure_risks, sampling_mask, standardised_fit
+from colorfast.reconstruction.training.hardening import WEIGHTS, Trainer, best_hardened
+from colorfast.reconstruction.training.risk import measure_risks, sampling_mask, standardised_fit
+from colorfast.reconstruction.training.run import flat_tensor, load_training_images
 
 SAMPLING_RATES = (0.8, 0.6)
 

@@ -19,7 +19,7 @@ from benchmarks.load import Result, load, memory_mb, running
 from benchmarks.timing import seconds
 from benchmarks.workloads import Workload
 from colorfast import Classifier
-from colorfast.bundle.classifier import FRONT_INT8
+from colorfast.bundle.classifier_spec import FRONT_INT8
 from colorfast.models.runtime import OnnxRuntime, usable_cores
 
 CONNECTIONS = 64

@@ -13,8 +13,8 @@ from PIL import Image
 
 import colorfast
 from benchmarks.workloads import CACHE
+from colorfast.building.demo_model import train_to_file
 from colorfast.images.datasets import open_dataset
-from colorfast.training.classifier import train_to_file
 
 ROOT = CACHE / "thirty"
 EPSILON = 0.1

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 
 from benchmarks.timing import seconds
+from colorfast.defense.whitening import statistics_of, wct_graph
+from colorfast.models.feature_shape import FeatureShape
 from colorfast.models.runtime import OnnxRuntime, Runtime
-from colorfast.models.wct import FeatureShape, statistics_of, wct_graph
 
 
 def covariance_power(features: torch.Tensor, power: float) -> torch.Tensor:

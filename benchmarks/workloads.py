@@ -10,7 +10,7 @@ from onnx import numpy_helper
 from PIL import Image
 
 import colorfast
-from colorfast.bundle.classifier import FRONT_INT8, KEY, stage_file
+from colorfast.bundle.classifier_spec import FRONT_INT8, KEY, stage_file
 from colorfast.bundle.storage import BUILT_IN, Bundle, open_bundle
 from colorfast.models.graph import chain
 

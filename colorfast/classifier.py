@@ -10,12 +10,13 @@ import numpy as np
 from PIL import Image
 
 from colorfast.arrays import Floats, to_unit
-from colorfast.bundle.classifier import Threat, display_name
+from colorfast.bundle.classifier_spec import Threat
 from colorfast.bundle.storage import Bundle, open_bundle
-from colorfast.defense import Defense
+from colorfast.defense.pipeline import Defense
 from colorfast.errors import InvalidInputError
 from colorfast.images.datasets import read_image_file
 from colorfast.images.decode import normalise
+from colorfast.images.labels import display_name
 from colorfast.models.device import Device, select_runtime
 from colorfast.models.runtime import Runtime
 from colorfast.reference_index.statistics import Statistics

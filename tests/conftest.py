@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
+from colorfast.arrays import to_unit
 from tests.support import DIGITS, Server
 
 # Before PyTorch is imported. Its threads spin, which makes small tensors many times slower on a busy machine.
@@ -71,3 +72,17 @@ def pixels_bundle(tmp_path_factory, digit_model, digit_folders):
 
     out = tmp_path_factory.mktemp("bundles") / "pixels"
     return build(digit_model, digit_folders, out, key="pixels", threat="transfer", max_accuracy_loss=100, int8=False)
+
+
+@pytest.fixture(scope="session")
+def guided(classifier):
+    """The built-in digit bundle's pipeline, which has a certified guide."""
+    return classifier.defense
+
+
+@pytest.fixture(scope="session")
+def twelve_digits(guided):
+    from colorfast.audit.sample import draw_sample
+
+    sample = draw_sample(guided.bundle, DIGITS, 12)
+    return to_unit(sample.pixels), sample.labels

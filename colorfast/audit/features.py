@@ -14,21 +14,21 @@ from sklearn.manifold import TSNE
 from torch import Tensor
 
 from colorfast.arrays import Floats, Ints, to_picture, to_pixels, to_unit
+from colorfast.attacks.ascent import Box, annealed, climb
+from colorfast.attacks.scoreboard import chunks, judge
+from colorfast.attacks.twin import Twin
 from colorfast.audit.figures import percent
 from colorfast.audit.options import AuditOptions
 from colorfast.audit.sample import outputs_of
-from colorfast.audit.search import Box, annealed, climb
-from colorfast.audit.trial import chunks, judge
-from colorfast.audit.twin import Twin
-from colorfast.bundle.classifier import stage_file
+from colorfast.bundle.classifier_spec import stage_file
+from colorfast.defense.selectors.embeddings import pixels_key
+from colorfast.defense.whitening import whitening_graph
 from colorfast.errors import InvalidInputError
 from colorfast.images.datasets import open_dataset
 from colorfast.images.loading import load_pixels
 from colorfast.models.graph import float_tensor
 from colorfast.models.interpreter import Interpreter
 from colorfast.models.split import Network, Place
-from colorfast.models.wct import whitening_graph
-from colorfast.reference_index.keys import pixels_key
 
 GALLERY_PER_IMAGE = 2
 GALLERY_LEAST = 200

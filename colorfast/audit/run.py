@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from colorfast.audit.classifier import ClassifierAudit
-from colorfast.audit.generator import audit_generator
 from colorfast.audit.options import AuditOptions
+from colorfast.audit.sections import ClassifierAudit
 from colorfast.bundle.storage import Bundle, open_bundle
-from colorfast.defense import Defense
+from colorfast.defense.pipeline import Defense
 from colorfast.errors import InvalidInputError, explain
 from colorfast.models.device import resolve_device, select_runtime
+from colorfast.reconstruction.audit.run import audit_generator
 
 GENERATOR_SAMPLES = 200
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from colorfast.arrays import Ints, Pixels
-from colorfast.building.labels import match_classes, read_labels
-from colorfast.bundle.classifier import SEEN_IMAGES, ClassifierSpec
+from colorfast.bundle.classifier_spec import SEEN_IMAGES, ClassifierSpec
 from colorfast.bundle.storage import Bundle
 from colorfast.errors import InvalidInputError
 from colorfast.images.datasets import open_dataset
+from colorfast.images.labels import match_classes, read_labels
 from colorfast.images.loading import fingerprint, readable
 
 

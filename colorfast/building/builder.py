@@ -13,31 +13,22 @@ import onnx
 from tqdm import tqdm
 
 from colorfast.arrays import Floats, to_unit
-from colorfast.audit.adaptive import short_attack
+from colorfast.attacks.adaptive import short_attack
 from colorfast.building import checks
 from colorfast.building.calibration import alarm_threshold, choose_margin
 from colorfast.building.corpus import Corpus
 from colorfast.building.key import make_key, plan_key
-from colorfast.building.labels import match_classes, read_labels
 from colorfast.building.options import BuildOptions, parse_options
 from colorfast.building.quantise import quantise_encoder, quantise_front
 from colorfast.building.references import ReferencePicker, References, make_prover
 from colorfast.building.sources import ModelSource, input_size, load_source, preprocessing_of
-from colorfast.bundle.classifier import (
-    FRONT_INT8,
-    KEY,
-    KEY_INT8,
-    SEEN_IMAGES,
-    ClassifierSpec,
-    Layer,
-    display_name,
-    stage_file,
-)
+from colorfast.bundle.classifier_spec import FRONT_INT8, KEY, KEY_INT8, SEEN_IMAGES, ClassifierSpec, Layer, stage_file
 from colorfast.bundle.storage import Bundle, Draft, file_checksum
-from colorfast.defense import Defense, Verdicts
+from colorfast.defense.certificates.references import guide_bounds_graph
+from colorfast.defense.pipeline import Defense, Verdicts
 from colorfast.errors import BuildError, UnsupportedOperatorError
 from colorfast.images.datasets import Dataset, open_dataset
-from colorfast.models.certificate import guide_bounds_graph
+from colorfast.images.labels import display_name, match_classes, read_labels
 from colorfast.models.device import select_runtime
 from colorfast.models.graph import RECIPE_PROPERTY, shape_of
 from colorfast.models.onnx_import import standardise

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.stats import binom
 
 from colorfast.arrays import Floats, Ints
-from colorfast.defense import choose
-from colorfast.models.certificate import stays_ahead
+from colorfast.defense.certificates.references import stays_ahead
+from colorfast.defense.pipeline import choose
 
 MARGINS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0, 1.5, 2.0)
 CERTIFIED_COST = 0.01

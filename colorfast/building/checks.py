@@ -8,7 +8,7 @@ import onnx
 
 from colorfast.arrays import Floats, Ints
 from colorfast.building.options import BuildOptions
-from colorfast.bundle.classifier import ClassifierSpec
+from colorfast.bundle.classifier_spec import ClassifierSpec
 from colorfast.errors import BuildError
 from colorfast.models.onnx_import import Normalisation, standardise
 from colorfast.models.runtime import OnnxRuntime

@@ -11,16 +11,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from colorfast.arrays import to_unit
 from colorfast.building.corpus import Corpus
+from colorfast.building.guides.certified import GuideRecipe, train_guide
 from colorfast.building.options import BuildOptions
 from colorfast.building.sources import load_source, read_onnx
-from colorfast.bundle.classifier import KeyKind
+from colorfast.bundle.classifier_spec import KeyKind
+from colorfast.defense.selectors.embeddings import encoder_key, guide_key, layer_key, pixels_key
 from colorfast.errors import BuildError, explain
 from colorfast.images.preprocess import Preprocessing
 from colorfast.models.graph import RECIPE_PROPERTY, shape_of
 from colorfast.models.onnx_import import standardise
 from colorfast.models.split import Network
-from colorfast.reference_index.keys import encoder_key, guide_key, layer_key, pixels_key
-from colorfast.training.guide import GuideRecipe, train_guide
 
 GUIDE_MAX_SIDE = 64
 SKETCH_IMAGES = 4000

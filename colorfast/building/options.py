@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from colorfast.bundle.classifier import Threat
+from colorfast.bundle.classifier_spec import Threat
 from colorfast.errors import BuildError, explain
 from colorfast.images.preprocess import Fit, Interpolation
 from colorfast.models.device import Device

@@ -11,10 +11,10 @@ from tqdm import tqdm
 
 from colorfast.arrays import Bools, Floats, Ints, to_unit
 from colorfast.building.corpus import Corpus
+from colorfast.defense.certificates.references import ReferenceProver
+from colorfast.defense.whitening import statistics_of
 from colorfast.errors import UnsupportedOperatorError
-from colorfast.models.certificate import ReferenceProver
 from colorfast.models.runtime import Program, Runtime
-from colorfast.models.wct import statistics_of
 from colorfast.reference_index.statistics import write_statistics
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from colorfast.building.vgg import STRIDE, VGG16, WIDTHS
 from colorfast.errors import BuildError
-from colorfast.models.vgg import STRIDE, VGG16, WIDTHS
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

@@ -17,8 +17,8 @@ def classifier(
     device: DeviceOption = "auto",
 ) -> None:
     """Train an ordinary VGG16 at the size of the first image. Run it again to resume."""
+    from colorfast.building.demo_model import train_to_file
     from colorfast.models.device import resolve_device
-    from colorfast.training.classifier import train_to_file
 
     accuracy = train_to_file(images, out, width, epochs, seed, resolve_device(device))
     typer.echo(f"Wrote {out}. It gets {100 * accuracy:.2f}% of the held-out images right.")

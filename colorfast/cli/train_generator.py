@@ -34,7 +34,7 @@ def generator(
 ) -> None:
     """Train a hardened generator, with all that reconstruction needs. Run it again to resume."""
     from colorfast.models.device import resolve_device
-    from colorfast.training.generator import Recipe, train_generator
+    from colorfast.reconstruction.training.run import Recipe, train_generator
 
     recipe = Recipe(
         network, size, hardening, tuple(weights or ()), sampling, epochs, hardening_epochs, refiner_steps, seed

@@ -9,10 +9,10 @@ import onnx
 from onnx import helper
 
 from colorfast.errors import BuildError
+from colorfast.models.feature_shape import FeatureShape
 from colorfast.models.graph import attributes_of, float_tensor, shape_of
 from colorfast.models.onnx_import import image_tensors, nearly_equal, prune, tensor_values
 from colorfast.models.runtime import OnnxRuntime
-from colorfast.models.wct import FeatureShape
 
 _ACTIVATIONS = {"Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Clip", "Gelu", "HardSwish", "Tanh", "Sigmoid", "Mish"}
 

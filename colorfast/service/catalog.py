@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from colorfast.bundle.classifier import ClassifierSpec
+from colorfast.bundle.classifier_spec import ClassifierSpec
 from colorfast.bundle.storage import MANIFEST, Bundle, Kind, built_in_names, built_in_path, open_bundle
 from colorfast.classifier import Classifier
 from colorfast.errors import BundleError, NotFoundError

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from colorfast.bundle.classifier import KeyKind, Threat
+from colorfast.bundle.classifier_spec import KeyKind, Threat
 from colorfast.service.settings import Reason
 
 MAX_IMAGES = 256

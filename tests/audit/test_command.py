@@ -14,6 +14,7 @@ from colorfast.bundle.storage import open_bundle
 from colorfast.cli import app
 from colorfast.errors import InvalidInputError
 from colorfast.models import interpreter
+from tests.support import DIGITS
 
 BRIEF = {"samples": 40, "attacked": 10, "steps": 5, "queries": 10, "rivals": 1}
 
@@ -24,8 +25,8 @@ def command(bundle, images, *more):
 
 
 @pytest.fixture(scope="module")
-def result(digit_folder):
-    return audit("mnist", digit_folder, **BRIEF, features=True, foreign=digit_folder)
+def result():
+    return audit("mnist", DIGITS, **BRIEF, features=True, foreign=DIGITS)
 
 
 def test_the_figures_agree_with_each_other(result):
@@ -68,29 +69,29 @@ def test_the_gate_reads_the_lower_bound(result):
     assert len(failures(result, min_transferred=result["transfer"]["worst_case"])) == 1
 
 
-def test_a_failed_gate_exits_with_3_and_still_writes_beside_the_bundle(digit_folder, tmp_path):
+def test_a_failed_gate_exits_with_3_and_still_writes_beside_the_bundle(tmp_path):
     bundle = open_bundle(shutil.copytree(open_bundle("mnist").path, tmp_path / "digits"))
-    outcome = command(bundle.path, digit_folder, "--min-worst-case=99")
+    outcome = command(bundle.path, DIGITS, "--min-worst-case=99")
     assert outcome.exit_code == 3 and "under the required 99%" in outcome.stderr
     text = bundle.audit_path.read_text()
     assert json.loads(text)["bundle"] == bundle.digest
-    assert str(tmp_path) not in text and str(digit_folder) not in text
+    assert str(tmp_path) not in text and str(DIGITS) not in text
     assert bundle.digest in (tmp_path / "digits.audit.html").read_text()
 
 
-def test_an_unsound_certificate_is_caught_and_shown_first(digit_folder, tmp_path, monkeypatch):
+def test_an_unsound_certificate_is_caught_and_shown_first(tmp_path, monkeypatch):
     monkeypatch.setattr(defense, "stays_ahead", lambda rises, *_: np.ones(len(rises), bool))
     monkeypatch.chdir(tmp_path)
-    outcome = command("mnist", digit_folder, "--epsilon=0.5")
+    outcome = command("mnist", DIGITS, "--epsilon=0.5")
     assert outcome.exit_code == 3 and "certified answers" in outcome.stderr
     assert json.loads((tmp_path / "mnist.audit.json").read_text())["summary"]["broken_certificates"] >= 4
     page = (tmp_path / "mnist.audit.html").read_text()
     assert page.index("Broken certificates") < page.index("Threat model")
 
 
-def test_attacks_that_cannot_run_are_named_and_do_not_help_the_gate(digit_folder, monkeypatch):
+def test_attacks_that_cannot_run_are_named_and_do_not_help_the_gate(monkeypatch):
     monkeypatch.delitem(interpreter._OPERATORS, "Conv")
-    result = audit("mnist", digit_folder, **BRIEF | {"queries": 1}, epsilon=0.32, features=True)
+    result = audit("mnist", DIGITS, **BRIEF | {"queries": 1}, epsilon=0.32, features=True)
     assert result["summary"]["attacks"] == ["Square"]
     assert "Conv" in result["not_run"]["APGD-T"]
     assert "PGD on the key: PyTorch cannot run the operator Conv" in render(result)
@@ -99,8 +100,8 @@ def test_attacks_that_cannot_run_are_named_and_do_not_help_the_gate(digit_folder
     assert "could not run" in failures(result, min_transferred=0)[0]
 
 
-def test_a_generator_is_audited_too(digit_folder, tmp_path):
-    arguments = ["audit", "mnist", "--generator", f"--images={digit_folder}", "--samples=2", f"--out={tmp_path}"]
+def test_a_generator_is_audited_too(tmp_path):
+    arguments = ["audit", "mnist", "--generator", f"--images={DIGITS}", "--samples=2", f"--out={tmp_path}"]
     assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
     result = json.loads((tmp_path / "mnist.audit.json").read_text())
     assert result["bundle"] == open_bundle("mnist", "generator").digest
@@ -108,13 +109,13 @@ def test_a_generator_is_audited_too(digit_folder, tmp_path):
     with pytest.raises(InvalidInputError, match="for classifiers"):
         CliRunner().invoke(app, [*arguments, "--min-worst-case=1"], catch_exceptions=False)
     with pytest.raises(InvalidInputError, match="--steps is for classifiers"):
-        audit(open_bundle("mnist", "generator"), digit_folder, steps=3)
+        audit(open_bundle("mnist", "generator"), DIGITS, steps=3)
 
 
 @pytest.mark.parametrize("options", [{"epsilon": 0}, {"epsilon": float("nan")}, {"attacked": 0}, {"stepz": 3}])
-def test_a_bad_option_is_named(digit_folder, options):
+def test_a_bad_option_is_named(options):
     with pytest.raises(InvalidInputError, match=min(options)):
-        audit("mnist", digit_folder, **options)
+        audit("mnist", DIGITS, **options)
 
 
 def test_a_bad_destination_is_refused(tmp_path):

@@ -7,9 +7,10 @@ from PIL import Image
 from colorfast.audit.figures import lower_bound, percent
 from colorfast.audit.options import AuditOptions, Effort
 from colorfast.audit.sample import draw_sample
-from colorfast.bundle.classifier import ClassifierSpec
+from colorfast.bundle.classifier_spec import ClassifierSpec
 from colorfast.errors import BuildError, InvalidInputError
 from colorfast.reference_index.search import IndexData
+from tests.support import DIGITS
 
 
 def test_images_that_the_build_saw_are_left_out_and_counted(pixels_bundle, tmp_path):
@@ -26,8 +27,8 @@ def test_images_that_the_build_saw_are_left_out_and_counted(pixels_bundle, tmp_p
     assert np.array_equal(sample.pixels, 255 - reference[None])
 
 
-def test_a_labels_file_maps_class_names_to_outputs(guided, digit_folder, tmp_path):
-    shutil.copytree(digit_folder / "7", tmp_path / "data" / "seven")
+def test_a_labels_file_maps_class_names_to_outputs(guided, tmp_path):
+    shutil.copytree(DIGITS / "7", tmp_path / "data" / "seven")
     with pytest.raises(BuildError, match="seven"):
         draw_sample(guided.bundle, tmp_path / "data", 3)
     (labels := tmp_path / "labels.txt").write_text("7 seven\n")

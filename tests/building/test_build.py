@@ -9,17 +9,17 @@ import torch
 from PIL import Image, ImageOps
 
 from colorfast import Classifier, build
+from colorfast import training_loop as loop
 from colorfast.building import builder
 from colorfast.building.calibration import alarm_threshold
 from colorfast.building.checks import ClassFigures, HeldOutFigures, refuse_if_unsafe
+from colorfast.building.guides.certified import GuideRecipe, train_guide
 from colorfast.building.options import BuildOptions
 from colorfast.bundle.storage import open_bundle
 from colorfast.errors import BuildError
 from colorfast.images.datasets import open_dataset
 from colorfast.images.loading import load_pixels
 from colorfast.models.runtime import OnnxRuntime
-from colorfast.training import loop
-from colorfast.training.guide import GuideRecipe, train_guide
 from tests.support import COMMAND, DIGITS, SEVEN, run, wait_until
 
 LENIENT = {"threat": "transfer", "max_accuracy_loss": 100, "int8": False}

@@ -10,13 +10,13 @@ import transformers
 
 from colorfast.building.options import BuildOptions
 from colorfast.building.sources import load_source, preprocessing_of
+from colorfast.building.vgg import VGG16
 from colorfast.building.vgg_weights import read_weights, vgg_from_weights
 from colorfast.errors import BuildError
 from colorfast.images.preprocess import Preprocessing
 from colorfast.models.onnx_import import standardise
 from colorfast.models.runtime import OnnxRuntime
 from colorfast.models.split import Network
-from colorfast.models.vgg import VGG16
 
 IMAGES = torch.rand(3, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from colorfast import Classifier
-from colorfast.bundle.classifier import FRONT_INT8
+from colorfast.bundle.classifier_spec import FRONT_INT8
 from colorfast.errors import DeviceError
 from colorfast.models import runtime
 from colorfast.models.runtime import OnnxRuntime, usable_cores

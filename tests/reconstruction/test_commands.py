@@ -8,14 +8,14 @@ import typer
 from PIL import Image
 from typer.testing import CliRunner
 
-from colorfast.audit.generator import audit_generator
 from colorfast.bundle.storage import open_bundle
 from colorfast.cli.reconstruct import reconstruct
 from colorfast.cli.train_generator import generator
 from colorfast.errors import InvalidInputError
 from colorfast.reconstruction import Gaussian, Reconstructor, random_mask
-from colorfast.training.generator import Recipe, calibrate, load_training_images
-from colorfast.training.generator_hardening import Trainer, best_hardened
+from colorfast.reconstruction.audit.run import audit_generator
+from colorfast.reconstruction.training.hardening import Trainer, best_hardened
+from colorfast.reconstruction.training.run import Recipe, calibrate, load_training_images
 
 
 def run(command, *arguments):

@@ -9,8 +9,8 @@ from colorfast.reconstruction.mixture import Mixture
 from colorfast.reconstruction.sensing import decompose
 from colorfast.reconstruction.stages import Evidence, trust
 from colorfast.reconstruction.tensors import converted
-from colorfast.training.generator_hardening import LipschitzPenalty
-from colorfast.training.generator_risk import Fit, measure_risks, standardised_fit, worst_linear_shift
+from colorfast.reconstruction.training.hardening import LipschitzPenalty
+from colorfast.reconstruction.training.risk import Fit, measure_risks, standardised_fit, worst_linear_shift
 
 SHAPE = (1, 3, 4)
 

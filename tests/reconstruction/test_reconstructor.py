@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from colorfast.audit.generator_linear import quality
 from colorfast.errors import InvalidInputError
 from colorfast.models.torch_runtime import TorchRuntime
 from colorfast.reconstruction import Fourier, Gaussian, Mask, Matrix, Reconstructor, random_mask
+from colorfast.reconstruction.audit.linear import quality
 
 SHAPE = (1, 28, 28)
 MASK = random_mask(784, 0.6, seed=1)

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from colorfast.defense import Defense
+from colorfast.defense.pipeline import Defense
 
 SWITCHES = Path(os.environ["FAULT_SWITCHES"])
 defend = Defense.defend

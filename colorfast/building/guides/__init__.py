@@ -1,0 +1,1 @@
+"""The guides: small robust networks that shortlist classes."""

@@ -1,0 +1,1 @@
+"""How far is an answer proven to hold? docs/certificates.md has the argument."""

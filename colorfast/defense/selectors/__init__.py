@@ -1,0 +1,1 @@
+"""Which classes may an image get, and by which embedding is its reference found?"""

@@ -1,0 +1,1 @@
+"""Auditing a generator bundle. This needs PyTorch."""

@@ -1,0 +1,177 @@
+"""Audit a generator bundle: its adversarial risk, its reconstructions, and those under attack."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+from tqdm import tqdm
+
+from colorfast.arrays import Doubles, Floats, Pixels, to_unit
+from colorfast.bundle.storage import Bundle
+from colorfast.errors import InvalidInputError
+from colorfast.images.datasets import open_dataset
+from colorfast.images.loading import load_pixels
+from colorfast.images.preprocess import Preprocessing
+from colorfast.models.interpreter import Interpreter
+from colorfast.reconstruction import Gaussian, Operator, Reconstructor, random_mask
+from colorfast.reconstruction.audit.linear import GaussianPrior, quality
+from colorfast.reconstruction.solver import Solver
+from colorfast.reconstruction.spec import ENCODER, GENERATOR, REFINER, Shape
+from colorfast.reconstruction.tensors import Array, converted
+from colorfast.reconstruction.training.risk import RADIUS_SHARE, measure_risks, sampling_mask, standardised_fit
+
+SEED = 2**31
+"""Of the operators and the sample. Training makes its own operators, and this seed is not one that people pick."""
+SAMPLING_RATES = (0.8, 0.6)
+NOISE = 0.05
+ATTACK_SHARE = 0.05
+"""The attacker's budget as a share of the norm of each measurement vector."""
+ATTACK_STEPS = 20
+ATTACKED_IMAGES = 64
+
+
+def audit_generator(bundle: Bundle, images: Path, samples: int, device: str) -> dict[str, Any]:
+    """`images` supplies the test images, and the training images for the linear estimate. `device` is cpu or cuda."""
+    reconstructor = Reconstructor(bundle)
+    test = sample_test_images(images, reconstructor.shape, samples)
+    prior = linear_prior(images, reconstructor.shape, test)
+    solver = differentiable(reconstructor, device)
+    flat = torch.tensor(to_unit(test), device=device).flatten(1)
+    risks = []
+    for sampling in tqdm(SAMPLING_RATES, "Attacking the latents", leave=False):
+        mask = sampling_mask(flat, sampling, SEED)
+        fit = standardised_fit(lambda x: solver.encoder(x)[0], lambda z: solver.generator(z)[0], flat, mask)
+        risks.append({"sampling": sampling, **measure_risks(fit)})
+    clean: list[dict[str, Any]] = []
+    attacked: list[dict[str, Any]] = []
+    for name, operator in tqdm(standard_operators(reconstructor.shape).items(), "Reconstructing", leave=False):
+        clean += [{"operator": name, **compare(reconstructor, prior, operator, noise, test)} for noise in (0, NOISE)]
+        attacked.append({"operator": name, **_attack(reconstructor, solver, prior, operator, test[:ATTACKED_IMAGES])})
+    gains = [row["gain"] for row in clean if not row["noise"]]
+    return {
+        "kind": "generator",
+        "name": bundle.name,
+        "bundle": bundle.digest,
+        "samples": len(test),
+        "summary": {name: value for name, value in risks[0].items() if name not in ("sampling", "samples")}
+        | {
+            "mean_gain_db": float(np.mean(gains)),
+            "least_gain_db": min(gains),
+            "least_gain_with_noise_db": min(row["gain"] for row in clean if row["noise"]),
+            "attacked_psnr_db": float(np.mean([row["refined"] for row in attacked])),
+            "attacked_linear_psnr_db": float(np.mean([row["linear"] for row in attacked])),
+        },
+        "latent_radius_share": RADIUS_SHARE,
+        "latent_attack": risks,
+        "reconstruction": clean,
+        "measurement_radius_share": ATTACK_SHARE,
+        "attacked_samples": min(len(test), ATTACKED_IMAGES),
+        "measurement_attack": attacked,
+    }
+
+
+def standard_operators(shape: Shape) -> dict[str, Operator]:
+    """Three masks and three Gaussian operators, which on MNIST take 25, 100 and 300 measurements."""
+    pixels = math.prod(shape)
+    masks: dict[str, Operator] = {
+        f"{share:.0%} of pixels": random_mask(pixels, share, SEED) for share in (0.8, 0.6, 0.2)
+    }
+    counts = (math.ceil(count * pixels / 784) for count in (25, 100, 300))
+    return masks | {f"{count} Gaussian": Gaussian(count=count, seed=SEED) for count in counts}
+
+
+def sample_test_images(images: Path, shape: Shape, samples: int) -> Pixels:
+    if samples < 2:
+        raise InvalidInputError(f"a generator is audited on at least 2 images, not {samples}")
+    dataset = open_dataset(images, "test")
+    chosen = np.random.default_rng(SEED).permutation(len(dataset))[:samples]
+    return load_pixels(dataset, Preprocessing(*shape), chosen).pixels
+
+
+def linear_prior(images: Path, shape: Shape, test: Pixels) -> GaussianPrior:
+    """From the training part of `images`, less any image that is also being tested."""
+    training = load_pixels(open_dataset(images, "train"), Preprocessing(*shape)).pixels
+    tested = {image.tobytes() for image in test}
+    others = training[[image.tobytes() not in tested for image in training]]
+    if not len(others):
+        raise InvalidInputError(f"{images} has no images left to fit the linear estimate to; audit fewer --samples")
+    return GaussianPrior(others)
+
+
+def compare(
+    reconstructor: Reconstructor, prior: GaussianPrior, operator: Operator, noise: float, pixels: Pixels
+) -> dict[str, float]:
+    """The PSNR of the linear estimate and after each stage. `error_ratio` compares the mean squared errors."""
+    images = to_unit(pixels)
+    measurements = operator.measure(images)
+    measurements += noise * np.random.default_rng(SEED).standard_normal(measurements.shape)
+    prepared = reconstructor.prepare(operator, noise)
+    answers = reconstructor.solve(prepared, measurements)
+    estimates = {"linear": prior.estimate(operator.matrix(reconstructor.shape), noise)(measurements)}
+    estimates |= {stage: np.stack([answer.stage_pixels[stage] for answer in answers]) for stage in answers[0].stages}
+    scores = {name: quality(estimate, images.reshape(len(images), -1)) for name, estimate in estimates.items()}
+    return {
+        "noise": noise,
+        **{name: score["psnr"] for name, score in scores.items()},
+        "gain": scores["refined"]["psnr"] - scores["linear"]["psnr"],
+        "error_ratio": scores["refined"]["error"] / max(scores["linear"]["error"], 1e-12),
+        "residual": float(np.mean([answer.residual for answer in answers])),
+        "fits_prior": float(np.mean([answer.fits_prior for answer in answers])),
+    }
+
+
+def differentiable(reconstructor: Reconstructor, device: str) -> Solver:
+    """The served solver, on tensors that carry gradients."""
+    graphs = (Interpreter(onnx.load(reconstructor.bundle.file(name)), device) for name in (ENCODER, GENERATOR, REFINER))
+    mixture = converted(reconstructor.solver.mixture, lambda array: torch.tensor(array, device=device))
+    return Solver(reconstructor.solver.spec, mixture, *graphs)
+
+
+def _attack(
+    reconstructor: Reconstructor, solver: Solver, prior: GaussianPrior, operator: Operator, pixels: Pixels
+) -> dict[str, float]:
+    """Each method's PSNR under its own worst perturbation. Both are told the noise level that the budget implies."""
+
+    def put(array: Array) -> Tensor:
+        return torch.tensor(array.astype(np.float32) if array.dtype.kind == "f" else array).to(
+            solver.mixture.means.device
+        )
+
+    images = to_unit(pixels).reshape(len(pixels), -1)
+    measurements = operator.measure(to_unit(pixels))
+    noise = ATTACK_SHARE * math.sqrt(np.square(measurements).mean())
+    prepared = reconstructor.prepare(operator, noise)
+    linear = prior.estimate(operator.matrix(reconstructor.shape), noise)
+    plan, unmixing = converted(prepared.plan, put), put(prepared.sensing.coefficients(np.eye(operator.length)))
+
+    def worst(method: Callable[[Tensor], Tensor]) -> Doubles:
+        return worst_measurements(method, put(measurements), put(images)).cpu().numpy().astype(np.float64)
+
+    against_linear = worst(converted(linear, put))
+    # The perturbation made for the linear estimate is tried too, in case the refiner's gradients mislead.
+    candidates = (worst(lambda y: solver.stages(plan, y @ unmixing)["refined"]), against_linear)
+    served = np.stack([[answer.pixels for answer in reconstructor.solve(prepared, each)] for each in candidates])
+    refined: Floats = served[np.square(served - images).sum(-1).argmax(0), np.arange(len(images))]
+    return {"linear": quality(linear(against_linear), images)["psnr"], "refined": quality(refined, images)["psnr"]}
+
+
+def worst_measurements(method: Callable[[Tensor], Tensor], measurements: Tensor, images: Tensor) -> Tensor:
+    """By PGD, the measurements within the budget from which `method` gets furthest from `images`."""
+    torch.manual_seed(0)
+    radius = ATTACK_SHARE * measurements.norm(dim=1, keepdim=True)
+    direction = normalize(torch.randn_like(measurements))
+    worst, worst_error = measurements, torch.zeros_like(radius)
+    for step in range(ATTACK_STEPS):
+        tried = (measurements + radius * direction).requires_grad_()
+        error = (method(tried) - images).square().sum(1, keepdim=True)
+        (gradient,) = torch.autograd.grad(error.sum(), tried)
+        worst = torch.where(error > worst_error, tried.detach(), worst)
+        worst_error = torch.maximum(worst_error, error.detach())
+        direction = normalize(direction + 2 * (1 - step / ATTACK_STEPS) * normalize(gradient))
+    return worst

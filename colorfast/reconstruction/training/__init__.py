@@ -1,0 +1,1 @@
+"""Training a generator bundle. This needs PyTorch."""

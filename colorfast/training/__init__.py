@@ -1,1 +1,0 @@
-"""Training of the demo classifiers, the guides and the generators."""
