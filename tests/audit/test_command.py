@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from colorfast import defense
 from colorfast.audit.report import destination, render
 from colorfast.audit.run import audit, failures
 from colorfast.bundle.storage import open_bundle
 from colorfast.cli import app
+from colorfast.defense import pipeline as defense
 from colorfast.errors import InvalidInputError
 from colorfast.models import interpreter
 from tests.support import DIGITS

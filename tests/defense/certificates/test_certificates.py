@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from colorfast import Classifier
 from colorfast.building.guides.certified_network import GuideNetwork
 from colorfast.bundle.classifier_spec import KEY
+from colorfast.defense.certificates import intervals, references
 from colorfast.defense.certificates.linear_bounds import DenseTail
 from colorfast.defense.certificates.references import ReferenceProver, guide_bounds_graph, stays_ahead
 from colorfast.defense.pipeline import choose
 from colorfast.defense.whitening import statistics_of, wct_graph
 from colorfast.errors import UnsupportedOperatorError
-from colorfast.models import certificate, intervals
 from colorfast.models.feature_shape import FeatureShape
 from colorfast.models.graph import GraphBuilder
 from colorfast.models.interpreter import Interpreter
@@ -130,7 +130,7 @@ def test_linear_bounds_hold_on_the_box_and_are_exact_at_a_point(depth, seed, wid
 
 
 def test_an_unsound_reference_bound_is_caught(monkeypatch):
-    monkeypatch.setattr(certificate, "WHITENING_SLACK", 0.1)
+    monkeypatch.setattr(references, "WHITENING_SLACK", 0.1)
     assert worst_excess("max", 0) > 0
 
 
