@@ -24,7 +24,7 @@ import uvloop
 
 from benchmarks.load import load as wrk
 from colorfast import Classifier
-from tests.operations.rig import IMAGES, Redis, metric, resident_mib
+from tests.service.rig import IMAGES, Redis, metric, resident_mib
 from tests.support import DIGITS, Server, wait_until
 
 OVERLOAD = 10

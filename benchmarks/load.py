@@ -92,3 +92,8 @@ def memory_mb(pid: int) -> float:
     """Of a process and its children, with shared pages counted once."""
     root = psutil.Process(pid)
     return sum(process.memory_full_info().pss for process in (root, *root.children(recursive=True))) / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of one process, in user and system time. Unlike the clock, it leaves out what the load generator takes."""
+    return sum(psutil.Process(pid).cpu_times()[:2])

@@ -16,7 +16,7 @@ from benchmarks.load import memory_mb
 from benchmarks.timing import seconds
 from colorfast.bundle.classifier_spec import KEY
 from colorfast.reconstruction import random_mask
-from tests.operations.rig import Redis
+from tests.service.rig import Redis
 from tests.support import SEVEN, Server, encoded, run
 
 

@@ -97,8 +97,8 @@ def compare(workload: Workload, precisions: list[str], duration: int) -> None:
                 rows.append(Row(name, precision, *results))
     engine_rates(workload)
     for server, precision in dict.fromkeys((row.server, row.precision) for row in rows):
-        own = [row for row in rows if (row.server, row.precision) == (server, precision)]
-        rate, median = max(row.busy.rate for row in own), min(row.lone.median_ms for row in own)
+        runs = [row for row in rows if (row.server, row.precision) == (server, precision)]
+        rate, median = max(row.busy.rate for row in runs), min(row.lone.median_ms for row in runs)
         for title, (lone, busy) in ours.items():
             print(
                 f"Against {server} with {precision}, with {title}: {busy.rate / rate:.2f}x the throughput, "

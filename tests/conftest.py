@@ -33,6 +33,12 @@ def classifier():
 
 
 @pytest.fixture(scope="session")
+def answers(classifier):
+    """What the library says of each shipped test digit."""
+    return [answer.to_dict() for answer in classifier.classify_many(sorted(DIGITS.glob("*/*.png")))]
+
+
+@pytest.fixture(scope="session")
 def digits():
     """The shipped test digits as floats `[100, 1, 28, 28]`, and their labels."""
     files = sorted(DIGITS.glob("*/*.png"))

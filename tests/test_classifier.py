@@ -66,8 +66,8 @@ def test_the_command_answers_the_good_files_and_names_the_bad(classifier, tmp_pa
 def test_serving_does_not_import_pytorch():
     program = (
         "import pathlib, sys, tempfile, colorfast.cli\n"
-        "import colorfast.service.app as app, colorfast.service.settings as settings\n"
-        "app.create_app(app.Service(settings.Settings(device='cpu'), pathlib.Path(tempfile.gettempdir())))\n"
+        "import colorfast.service.http.app as app, colorfast.service.settings as settings\n"
+        "app.create_app(app.Engine(settings.Settings(device='cpu'), pathlib.Path(tempfile.gettempdir())))\n"
         "sys.exit(' '.join({'torch', 'scipy', 'matplotlib'} & sys.modules.keys()) or 0)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

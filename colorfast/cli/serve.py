@@ -40,7 +40,7 @@ def serve(
         options["withhold"] = ",".join(withhold)
     from pydantic import ValidationError
 
-    from colorfast.service import server
+    from colorfast.service.http import server
     from colorfast.service.settings import Settings
 
     try:

@@ -218,7 +218,11 @@ def parse_operator(description: Any) -> Operator:
 
 def from_bytes(data: bytes) -> Operator:
     """The operator described in JSON, or a bare matrix as JSON or as a .npy file."""
-    document = read_document(data)
+    return from_document(read_document(data))
+
+
+def from_document(document: Any) -> Operator:
+    """An operator's description, or a bare matrix."""
     bare = isinstance(document, np.ndarray | list)
     return parse_operator({"kind": "matrix", "rows": document} if bare else document)
 

@@ -1,1 +1,1 @@
-"""The HTTP server."""
+"""The server: an engine, and HTTP as its front."""

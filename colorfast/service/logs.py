@@ -25,7 +25,7 @@ def _line(level: int, message: str, fields: dict[str, Any]) -> str:
     return orjson.dumps({"time": time.time(), "level": name, "message": message, **fields}).decode()
 
 
-def log_request(level: int, fields: dict[str, Any]) -> None:
+def log_request(level: int, **fields: Any) -> None:
     """Written together at the end of the event loop's turn: a record and a write each cost a tenth of a request."""
     if _log.isEnabledFor(level):
         if not _pending:

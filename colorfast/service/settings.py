@@ -44,9 +44,13 @@ class Settings(BaseSettings):
     timeout: float = Field(30.0, gt=0, le=3600)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
+    @property
+    def has_api_keys(self) -> bool:
+        return bool(self.api_keys or self.api_keys_file)
+
     @model_validator(mode="after")
     def _is_safe(self) -> Self:
-        if not (_is_loopback(self.host) or self.api_keys or self.api_keys_file or self.allow_anonymous):
+        if not (_is_loopback(self.host) or self.has_api_keys or self.allow_anonymous):
             raise InvalidInputError(
                 f"{self.host} can be reached from other machines, so it needs an API key: set COLORFAST_API_KEYS to "
                 "NAME:SECRET, give --api-keys-file, or say --allow-anonymous"

@@ -1,0 +1,173 @@
+"""Dynamic batching on worker threads, fair between callers."""
+
+import asyncio
+import math
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from colorfast.errors import ColorfastError
+from colorfast.service.engine import metrics
+from colorfast.service.engine.call import LATE, Call
+from colorfast.service.engine.errors import OverloadedError, UnavailableError
+
+
+@dataclass(frozen=True)
+class Task:
+    """Items may share a batch when their tasks have the same `identity`."""
+
+    identity: Hashable
+    run: Callable[[list[Any]], Sequence[Any]]
+    batch_size: int
+    stage: str
+
+
+@dataclass(slots=True)
+class _Job:
+    task: Task
+    future: asyncio.Future[list[Any]]
+    results: list[Any]
+    missing: int
+    queued: float
+
+
+_Item = tuple[_Job, int, Any]
+
+
+@dataclass
+class _Lane:
+    """One caller's items."""
+
+    queues: OrderedDict[Hashable, deque[_Item]] = field(default_factory=OrderedDict)
+    size: int = 0
+    last_wait: float = 0.0
+
+
+class Batcher:
+    """Free workers share what is waiting and never wait for more, so batches form only under load.
+
+    Callers take turns, and each has a queue of its own, so one's flood neither delays nor refuses another's requests.
+    """
+
+    def __init__(self, name: str, workers: int, queue_size: int, longest_wait: float) -> None:
+        self._queue_size, self._longest_wait = queue_size, longest_wait
+        self._lanes: OrderedDict[str, _Lane] = OrderedDict()
+        self._ready = threading.Condition(threading.Lock())
+        self._closed, self._free = False, 0
+        self._depth, self._wait = metrics.QUEUE_DEPTH.labels(name), metrics.QUEUE_WAIT.labels(name)
+        self._sizes = metrics.BATCH_SIZE.labels(name)
+        self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(workers)]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
+
+    def close(self) -> None:
+        """Returns once the queue is empty."""
+        with self._ready:
+            self._closed = True
+            self._ready.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def check_room(self, caller: str) -> None:
+        """A queue with any room takes a request of any size, so a refusal can come before the body is read.
+
+        One that is backed up takes none, so that deadlines are met.
+        """
+        lane = self._lanes.get(caller)
+        if lane and (lane.size >= self._queue_size or lane.last_wait > self._longest_wait):
+            raise OverloadedError("too many of your requests are waiting; try again shortly")
+
+    async def submit(self, call: Call, task: Task, items: Sequence[Any]) -> list[Any]:
+        """Each item's result, or the exception that it raised on its own. An item that is an exception stays one."""
+        good = [(position, item) for position, item in enumerate(items) if not isinstance(item, Exception)]
+        if not good:
+            return list(items)
+        if (now := time.monotonic()) >= call.deadline:
+            raise UnavailableError(LATE)
+        job = _Job(task, asyncio.get_running_loop().create_future(), list(items), len(good), now)
+        with self._ready:
+            self.check_room(call.caller)
+            lane = self._lanes.get(call.caller) or self._lanes.setdefault(call.caller, _Lane())
+            lane.queues.setdefault(task.identity, deque()).extend((job, *item) for item in good)
+            lane.size += len(good)
+            self._ready.notify(len(good))
+        self._depth.inc(len(good))
+        try:
+            return await call.in_time(job.future)
+        finally:
+            if job.missing:
+                self._withdraw(call.caller, job)
+
+    def _withdraw(self, caller: str, job: _Job) -> None:
+        """Not left to the workers, so that a request's uploads are freed even when no worker comes back."""
+        with self._ready:
+            if (lane := self._lanes.get(caller)) and (queue := lane.queues.get(job.task.identity)):
+                lane.queues[job.task.identity] = kept = deque(item for item in queue if item[0] is not job)
+                lane.size -= len(queue) - len(kept)
+                self._depth.dec(len(queue) - len(kept))
+                if not kept:
+                    del lane.queues[job.task.identity]
+                if not lane.size:
+                    del self._lanes[caller]
+
+    def _take(self) -> list[_Item]:
+        with self._ready:
+            while not self._lanes:
+                if self._closed:
+                    return []
+                self._free += 1
+                self._ready.wait()
+                self._free -= 1
+            caller, lane = self._lanes.popitem(last=False)
+            identity, queue = lane.queues.popitem(last=False)
+            oldest = queue[0][0]
+            share = min(math.ceil(len(queue) / (1 + self._free)), oldest.task.batch_size)
+            batch = [queue.popleft() for _ in range(share)]
+            lane.size -= len(batch)
+            lane.last_wait = wait = time.monotonic() - oldest.queued
+            if queue:
+                lane.queues[identity] = queue
+            if lane.size:
+                self._lanes[caller] = lane
+        self._depth.dec(len(batch))
+        self._wait.observe(wait)
+        self._sizes.observe(len(batch))
+        return batch
+
+    def _work(self) -> None:
+        while batch := self._take():
+            self._handle(batch)
+            del batch  # An idle worker must not keep a replaced model alive.
+
+    def _handle(self, batch: list[_Item]) -> None:
+        now, first = time.monotonic(), batch[0][0]
+        results = _run(first.task, [payload for *_, payload in batch])
+        metrics.STAGE_SECONDS.labels(first.task.stage).observe(time.monotonic() - now)
+        with suppress(RuntimeError):  # The loop has closed, and nobody is waiting.
+            first.future.get_loop().call_soon_threadsafe(_deliver, batch, results)
+
+
+def _run(task: Task, payloads: list[Any]) -> Sequence[Any]:
+    try:
+        return task.run(payloads)
+    except Exception as error:
+        if len(payloads) == 1:
+            # A traceback's frames would keep the upload alive until the next garbage collection.
+            return [type(error)(*error.args) if isinstance(error, ColorfastError) else error]
+    return [_run(task, [payload])[0] for payload in payloads]
+
+
+def _deliver(batch: list[_Item], results: Sequence[Any]) -> None:
+    for (job, position, _), result in zip(batch, results, strict=True):
+        job.results[position] = result
+        job.missing -= 1
+        if not job.missing and not job.future.done():
+            job.future.set_result(job.results)

@@ -1,0 +1,143 @@
+"""`POST /reconstruct` and `POST /operators`"""
+
+import base64
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from colorfast.errors import InvalidInputError, TooLargeError
+from colorfast.reconstruction import Fourier, Gaussian, Mask, Matrix, Operator, Reconstruction, Reconstructor, read_npy
+from colorfast.reconstruction.operators import from_document
+from colorfast.service.engine.core import MAX_VECTORS, Engine, raised
+from colorfast.service.http import parsing, schemas
+from colorfast.service.http.incoming import MULTIPART, media_type, receive
+from colorfast.service.http.responses import Json
+from colorfast.service.http.schemas import ReconstructOptions
+
+router = APIRouter(tags=["reconstruct"])
+
+_AnyOperator = Annotated[Mask | Matrix | Gaussian | Fourier | schemas.Registered, Field(discriminator="kind")]
+_EXAMPLE: dict[str, Any] = {"measurements": [0.0, 1.0, 0.9], "operator": {"kind": "mask", "indices": [0, 406, 434]}}
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    measurements: list[float] | list[list[float]] = Field(description=f"One vector, or up to {MAX_VECTORS}.")
+    operator: _AnyOperator
+
+
+class _OperatorBody(BaseModel):
+    operator: Operator
+
+
+@dataclass(frozen=True)
+class _Problem:
+    options: ReconstructOptions
+    reconstructor: Reconstructor
+    operator: Operator
+    vectors: list[Any]
+    many: bool
+
+
+@router.post(
+    "/reconstruct",
+    response_model=schemas.ReconstructedImage | schemas.ReconstructedImages,
+    responses={200: {"content": {"image/png": {}}}, **schemas.ERRORS},
+    openapi_extra=schemas.operation(
+        ReconstructOptions,
+        {
+            "application/json": {"schema": schemas.inline_schema(_Body)},
+            "application/x-npy": schemas.BINARY,
+            "multipart/form-data": {
+                "schema": {"type": "object", "properties": dict.fromkeys(_EXAMPLE, schemas.BINARY["schema"])}
+            },
+        },
+    ),
+)
+async def reconstruct(request: Request) -> Response:
+    """Reconstruct images from compressed measurements. A bare .npy body names a registered `operator` in the query."""
+    engine, call, body = await receive(request)
+    problem = await engine.offload(call, lambda: _read_problem(engine, request, body))
+    options, reconstructor, bundle = problem.options, problem.reconstructor, problem.reconstructor.bundle
+    if options.classify or options.classifier:
+        namesake = bundle.name if bundle.name in engine.catalog.classifiers else None
+        classifier, radius = engine.permitted(options.classifier or namesake, True, None)
+    images = await engine.reconstruct(call, reconstructor, problem.operator, options.noise, problem.vectors)
+    origin = {"model": bundle.name, "bundle": bundle.digest}
+    answers = [{"pixels": image.pixels, **image.summary(), **origin} for image in images]
+    size = len(images) * images[0].pixels.nbytes
+    if options.classify or options.classifier:
+        pixels = await engine.offload(call, lambda: [classifier.preprocess(_picture(image)) for image in images], size)
+        for answer, result in zip(answers, await engine.classify(call, classifier, pixels, True, radius), strict=True):
+            answer["classification"] = raised(result)
+    return await engine.offload(call, lambda: _response(problem, images, answers), size)
+
+
+def _picture(image: Reconstruction) -> Any:
+    return image.image().transpose(1, 2, 0)
+
+
+def _response(problem: _Problem, images: list[Reconstruction], answers: list[dict[str, Any]]) -> Response:
+    if problem.options.format == "png":
+        if not problem.many and "classification" not in answers[0]:
+            headers = {"x-residual": repr(images[0].residual), "x-fits-prior": str(images[0].fits_prior).lower()}
+            return Response(images[0].png(), headers=headers, media_type="image/png")
+        for answer, image in zip(answers, images, strict=True):
+            answer["png"] = base64.b64encode(image.png()).decode()
+    return Json({"results": answers} if problem.many else answers[0])
+
+
+def _read_problem(engine: Engine, request: Request, body: bytes) -> _Problem:
+    if media_type(request) == MULTIPART:
+        parts = parsing.read_multipart(body, request.headers["content-type"], 2 + len(ReconstructOptions.model_fields))
+        fields = {part.name: _document(part.data) for part in parts if part.name in _EXAMPLE}
+        plain, unknown = parsing.form_options([part for part in parts if part.name not in fields], ReconstructOptions)
+        fields |= plain | {part.name: None for part in unknown}
+    else:
+        document = _document(body)
+        fields = document if isinstance(document, dict) else {"measurements": document}
+    measurements, described = fields.pop("measurements", None), fields.pop("operator", None)
+    if isinstance(described, dict) and described.get("kind") == "registered":
+        described = described.get("id", "")
+    if isinstance(described, str):
+        fields["operator"], described = described, None
+    options = parsing.read_options(ReconstructOptions, request.scope["query_string"], fields)
+    if measurements is None or (described is None) == (options.operator is None):
+        raise InvalidInputError("the request needs measurements and one operator, described or registered")
+    reconstructor = engine.catalog.generator(options.model)
+    operator = from_document(described) if options.operator is None else engine.operators.find(options.operator)
+    table = reconstructor.prepare(operator, options.noise).check(measurements)
+    if len(table) > MAX_VECTORS:
+        raise TooLargeError(f"the request holds {len(table):,} measurement vectors, and the limit is {MAX_VECTORS:,}")
+    return _Problem(options, reconstructor, operator, list(table), np.ndim(measurements[0]) > 0)
+
+
+def _document(data: bytes) -> Any:
+    return read_npy(data) if data.startswith(np.lib.format.MAGIC_PREFIX) else parsing.read_json_value(data)
+
+
+@router.post(
+    "/operators",
+    response_model=schemas.Registration,
+    responses=schemas.ERRORS,
+    openapi_extra=schemas.operation(
+        None,
+        {
+            "application/json": {"schema": schemas.inline_schema(_OperatorBody)["properties"]["operator"]},
+            "application/x-npy": schemas.BINARY,
+        },
+    ),
+)
+async def register_operator(request: Request) -> Response:
+    """Register an operator, or a matrix as .npy. The answer can stand as the `operator` of later requests."""
+    engine, call, body = await receive(request)
+
+    def register() -> schemas.Registration:
+        operator = from_document(_document(body))
+        return schemas.Registration(id=operator.id, shared=engine.operators.register(operator))
+
+    return Json((await engine.offload(call, register)).model_dump())

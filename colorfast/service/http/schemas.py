@@ -1,0 +1,175 @@
+"""The shapes of requests and answers, as the OpenAPI document shows them."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from colorfast.bundle.classifier_spec import KeyKind, Threat
+from colorfast.service.engine.core import MAX_IMAGES
+from colorfast.service.settings import Reason
+
+EXAMPLE_IMAGE = (
+    "iVBORw0KGgoAAAANSUhEUgAAABwAAAAcAQAAAABaduI5AAAAP0lEQVR42oXNoRGAMAAEwc0TgaQcJKWnlJSAjGAIAongxNrjvzKH"
+    "UIULdmEIh3BCl5dCaCKwEJWYxErcxPb5PLlpChQ0kp/eAAAAAElFTkSuQmCC"
+)
+_DIGEST = "5f1d" * 16
+
+
+class _Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ClassifyOptions(_Options):
+    model: str | None = Field(default=None, description="By default, the first classifier.", examples=["mnist"])
+    defended: bool = True
+    epsilon: float | None = Field(
+        default=None, ge=0, le=1, description="The radius to certify. By default, the bundle's."
+    )
+
+
+class ReconstructOptions(_Options):
+    model: str | None = Field(default=None, description="By default, the first generator.", examples=["mnist"])
+    operator: str | None = Field(default=None, description="The id of a registered operator.")
+    noise: float = Field(default=0.0, ge=0, description="The standard deviation of each measurement's error.")
+    format: Literal["json", "png"] = Field(default="json", description="With many vectors, each PNG comes as base64.")
+    classify: bool = Field(default=False, description="Also classify the reconstruction, defended.")
+    classifier: str | None = Field(
+        default=None, description="By default, the one named as the generator, or else the first."
+    )
+
+
+class Error(BaseModel):
+    error: str = Field(description="What was wrong, and what to do.", examples=["the image is empty: it has no bytes"])
+
+
+class ItemError(Error):
+    status: int = Field(description="What this image would have got on its own.", examples=[400])
+    filename: str | None = None
+
+
+class Classification(BaseModel):
+    label: str | None = Field(description="Null only where `withheld` says why.", examples=["7"])
+    class_id: int | None = Field(description="The label's position among the model's outputs.", examples=[7])
+    defended: bool = Field(description="Whether the defense ran.")
+    certified_epsilon: float = Field(
+        description="The radius asked for, if no change of at most that much to each preprocessed pixel alters the "
+        "label; otherwise 0. It promises a stable label, not a right one.",
+        examples=[0.3],
+    )
+    threat: Threat = Field(description="The attacker that this bundle was built to stop.")
+    model: str = Field(examples=["mnist"])
+    bundle: str = Field(description="The bundle's digest.", examples=[_DIGEST])
+    suspicious: bool | None = Field(
+        description="The protected model and the defense disagree as they do under attack.", examples=[False]
+    )
+    unfamiliar: bool | None = Field(description="The image is far from every reference.", examples=[False])
+    outside_references: bool | None = Field(
+        description="The protected model sees a class that has no references, which the label can never be.",
+        examples=[False],
+    )
+    withheld: Reason | None = Field(default=None, description="Why the operator's policy gives this image no label.")
+    filename: str | None = Field(default=None, description="Of a multipart file.")
+
+
+class Classifications(BaseModel):
+    results: list[Classification | ItemError] = Field(description="In the order sent.")
+
+
+class Base64Images(BaseModel):
+    """One of the two fields. Data URIs, URL-safe letters and missing padding are accepted."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"image": EXAMPLE_IMAGE}]})
+
+    image: str | None = None
+    images: list[str] | None = Field(default=None, min_length=1, max_length=MAX_IMAGES)
+
+
+class ReconstructedImage(BaseModel):
+    pixels: list[float] = Field(description="Flat, in the order of `shape`, from 0 to 1.", examples=[[0.0, 0.98]])
+    shape: list[int] = Field(description="Channels, height, width.", examples=[[1, 28, 28]])
+    residual: float = Field(description="The distance between the measurements and those of `pixels`.")
+    stages: dict[str, float] = Field(description="The residual after each stage.")
+    misfit: float
+    fits_prior: bool = Field(description="False if the measurements are unlike those of the generator's images.")
+    model: str
+    bundle: str
+    png: str | None = None
+    classification: Classification | None = None
+
+
+class ReconstructedImages(BaseModel):
+    results: list[ReconstructedImage]
+
+
+class Registered(BaseModel):
+    kind: Literal["registered"] = "registered"
+    id: str = Field(examples=[_DIGEST[:32]])
+
+
+class Registration(Registered):
+    shared: bool = Field(description="Whether it reached Redis, where other replicas find it.")
+
+
+class ModelInfo(BaseModel):
+    name: str
+    bundle: str
+    shape: list[int]
+    audit: dict[str, Any] | None = Field(description="The audited figures. Null if this bundle has not been audited.")
+
+
+class ClassifierInfo(ModelInfo):
+    labels: list[str] = Field(description="The labels that a defended answer can have.")
+    outputs: int = Field(description="How many classes the protected model has.")
+    layers: list[str]
+    key: KeyKind
+    threat: Threat
+    epsilon: float
+    certifies: bool
+
+
+class Models(BaseModel):
+    """The first of each kind is the default."""
+
+    classifiers: list[ClassifierInfo]
+    generators: list[ModelInfo]
+    only: Literal["classify", "reconstruct"] | None = Field(description="Null where both are served.")
+    allow_undefended: bool
+    withhold: list[Reason]
+
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Error, "description": "The request was refused. 429 comes with Retry-After."},
+    503: {"model": Error, "description": "The deadline passed. Comes with Retry-After."},
+}
+BINARY = {"schema": {"type": "string", "format": "binary"}}
+
+
+def operation(options: type[BaseModel] | None, content: dict[str, Any]) -> dict[str, Any]:
+    """The OpenAPI parameters and body of a route that reads its own request."""
+    fields = inline_schema(options)["properties"] if options else {}
+    parameters = [
+        {"name": name, "in": "query", "description": schema.get("description", ""), "schema": _not_null(schema)}
+        for name, schema in fields.items()
+    ]
+    return {"parameters": parameters, "requestBody": {"required": True, "content": content}}
+
+
+def _not_null(schema: dict[str, Any]) -> dict[str, Any]:
+    return {**schema["anyOf"][0], "examples": schema.get("examples", [])} if "anyOf" in schema else schema
+
+
+def inline_schema(model: type[BaseModel]) -> dict[str, Any]:
+    """Without references, which would not resolve inside the OpenAPI document."""
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs", {})
+
+    def resolved(value: Any) -> Any:
+        if isinstance(value, list):
+            return [resolved(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "$ref" in value:
+            return resolved(definitions[value["$ref"].rpartition("/")[2]])
+        return {key: resolved(item) for key, item in value.items() if key != "discriminator"}
+
+    return dict(resolved(schema))

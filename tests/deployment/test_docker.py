@@ -1,0 +1,82 @@
+"""No image is built. The files are linted, and their commands and variables run as plain processes."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tomllib
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.service.rig import IMAGES, MEASURED, ROOT, Redis, image_variables, instruction, metric, output_of, program
+from tests.support import Server, environment, free_port, run
+
+DOCKER = ROOT / "docker"
+
+
+@pytest.fixture(scope="module")
+def services():
+    has_plug_in = shutil.which("docker") and subprocess.run(["docker", "compose"], capture_output=True).returncode == 0
+    compose = ["docker", "compose"] if has_plug_in else [program("docker-compose")]
+    config = output_of(*compose, "-f", DOCKER / "compose.yaml", "config", "--format", "json", env=environment())
+    return json.loads(config)["services"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_the_images_pass_hadolint_and_do_not_run_as_root(device):
+    output_of(Path(sysconfig.get_path("scripts"), "hadolint"), DOCKER / f"Dockerfile.{device}")
+    assert int(instruction(device, "USER").partition(":")[0]) > 0
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert json.loads(instruction(device, "ENTRYPOINT")) == list(project["scripts"])
+    assert set(re.findall(r"\.\[(\w+)\]", instruction(device, "RUN"))) <= set(project["optional-dependencies"])
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_an_image_does_not_start_open_to_the_network(device):
+    result = run(*json.loads(instruction(device, "CMD")), **image_variables(device))
+    assert (result.returncode, "needs an API key" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_the_health_check_tells_a_server_from_none(server, device):
+    _, *arguments = json.loads(instruction(device, "HEALTHCHECK").partition("CMD")[2])
+    for port, status in ((server.port, 0), (free_port(), 1)):
+        variables = environment(COLORFAST_PORT=str(port))
+        assert subprocess.run([sys.executable, *arguments], env=variables, capture_output=True).returncode == status
+
+
+def test_the_stack_publishes_on_loopback_and_its_parts_find_each_other(services):
+    assert set(services) == {"gateway", "sidecar", "redis", "prometheus", "grafana"}
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
+    assert all(
+        Path(volume["source"]).is_dir() for service in services.values() for volume in service.get("volumes", [])
+    )
+    inner = {name: f"{name}:{service['ports'][0]['target']}" for name, service in services.items() if name != "redis"}
+    (job,) = yaml.safe_load((DOCKER / "prometheus/prometheus.yml").read_text())["scrape_configs"]
+    assert job["static_configs"] == [{"targets": [inner["gateway"], inner["sidecar"]]}]
+    (source,) = yaml.safe_load((DOCKER / "grafana/datasources/prometheus.yaml").read_text())["datasources"]
+    assert source["url"] == f"http://{inner['prometheus']}"
+    for name in ("gateway", "sidecar"):
+        assert Path(services[name]["build"]["context"], services[name]["build"]["dockerfile"]).is_file()
+        assert inner[name].endswith(image_variables("cpu")["COLORFAST_PORT"])
+
+
+def test_the_stacks_commands_serve(services, tmp_path, answers):
+    with Redis(tmp_path, *services["redis"]["command"][1:]) as store, ExitStack() as stack:
+
+        def start(service):
+            variables = image_variables("cpu") | service["environment"] | {"COLORFAST_HOST": "127.0.0.1"}
+            variables["COLORFAST_REDIS"] = variables["COLORFAST_REDIS"].replace("redis:6379", f"127.0.0.1:{store.port}")
+            assert service["command"][0] == "serve"
+            return stack.enter_context(Server(tmp_path, *service["command"][1:], **variables))
+
+        gateway, sidecar = start(services["gateway"]), start(services["sidecar"])
+        assert gateway.post("/classify", content=IMAGES[0]).json() == answers[0]
+        assert "classification" in sidecar.post("/reconstruct?classify=true", json=MEASURED).json()
+        assert gateway.post("/reconstruct", json=MEASURED).status_code == 404
+        assert metric(gateway, "redis_up") == metric(sidecar, "redis_up") == 1
