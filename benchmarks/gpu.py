@@ -15,7 +15,8 @@ from benchmarks import wct, workloads
 from benchmarks.timing import seconds
 from colorfast import Classifier
 from colorfast.bundle.classifier_spec import ClassifierSpec, Layer, stage_file
-from colorfast.bundle.storage import Bundle, Draft, open_bundle
+from colorfast.bundle.draft import Draft
+from colorfast.bundle.storage import Bundle, open_bundle
 from colorfast.defense.pipeline import Defense
 from colorfast.models.device import resolve_device
 from colorfast.models.feature_shape import FeatureShape

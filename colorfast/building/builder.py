@@ -23,7 +23,8 @@ from colorfast.building.quantise import quantise_encoder, quantise_front
 from colorfast.building.references import ReferencePicker, References, make_prover
 from colorfast.building.sources import ModelSource, input_size, load_source, preprocessing_of
 from colorfast.bundle.classifier_spec import FRONT_INT8, KEY, KEY_INT8, SEEN_IMAGES, ClassifierSpec, Layer, stage_file
-from colorfast.bundle.storage import Bundle, Draft, file_checksum
+from colorfast.bundle.draft import Draft
+from colorfast.bundle.storage import Bundle, file_checksum
 from colorfast.defense.certificates.references import guide_bounds_graph
 from colorfast.defense.pipeline import Defense, Verdicts
 from colorfast.errors import BuildError, UnsupportedOperatorError
@@ -85,7 +86,9 @@ class _Build:
             "images": _identity(dataset),
             "outputs": class_outputs,
         }
-        self.draft = Draft(out, inputs)
+        given = (model, images, options.labels, options.guide, options.key if self.plan.kind == "encoder" else None)
+        reads = [Path(path) for path in given if isinstance(path, str | Path)]
+        self.draft = Draft(out, inputs, reads + dataset.files)
         self.corpus = Corpus(dataset, class_outputs, self.preprocessing, self.draft.scratch)
         self.truth = self.corpus.labels[self.corpus.held_out]
 

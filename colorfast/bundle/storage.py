@@ -1,9 +1,7 @@
-"""Reading and writing bundle folders, whatever model they hold."""
+"""Reading bundle folders, whatever model they hold."""
 
 import hashlib
 import json
-import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from colorfast.errors import BundleError, InvalidInputError
+from colorfast.errors import BundleError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -19,8 +17,6 @@ BUILT_IN = Path(__file__).parent.parent / "builtin"
 
 Kind = Literal["classifier", "generator"]
 Spec = TypeVar("Spec", bound=BaseModel)
-
-_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 
 
 class Manifest(BaseModel):
@@ -85,7 +81,7 @@ def open_bundle(source: str | Path, kind: Kind | None = None) -> Bundle:
     path = Path(source)
     if not (path / MANIFEST).exists() and str(source) in built_in_names(kind or "classifier"):
         path = built_in_path(kind or "classifier", str(source))
-    manifest = _read_manifest(path)
+    manifest = read_manifest(path)
     if kind and manifest.kind != kind:
         raise BundleError(f"{path} holds a {manifest.kind}, and a {kind} is needed here")
     for name, checksum in manifest.files.items():
@@ -96,7 +92,7 @@ def open_bundle(source: str | Path, kind: Kind | None = None) -> Bundle:
     return Bundle(path.absolute(), manifest)
 
 
-def _read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path) -> Manifest:
     try:
         fields = json.loads((path / MANIFEST).read_bytes())
         if (version := fields["format_version"]) > FORMAT_VERSION:
@@ -109,7 +105,7 @@ def _read_manifest(path: Path) -> Manifest:
         raise BundleError(f"{path} is not a bundle: its {MANIFEST} cannot be read ({error.strerror})") from error
     except (ValueError, KeyError, TypeError) as error:
         raise BundleError(f"the bundle {path} is damaged: {MANIFEST} is not a valid manifest ({error})") from error
-    if _digest(manifest.model_dump(exclude={"digest"})) != manifest.digest:
+    if digest_of(manifest.model_dump(exclude={"digest"})) != manifest.digest:
         raise BundleError(f"the bundle {path} is damaged: {MANIFEST} was changed after the build")
     return manifest
 
@@ -119,75 +115,5 @@ def file_checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _digest(fields: Mapping[str, Any]) -> str:
+def digest_of(fields: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-
-
-class Draft:
-    """A bundle in the making, in `OUT.partial`, which survives a kill so that the work can resume.
-
-    Put the bundle's files in `folder` and checkpoints in `scratch`, then `seal` and `publish`. What an earlier run
-    left is kept only if it had the same `inputs`.
-    """
-
-    def __init__(self, out: Path, inputs: Mapping[str, Any]) -> None:
-        self.out = out.resolve()
-        if not re.fullmatch(_NAME, self.out.name):
-            raise InvalidInputError(
-                f"the folder's name is the model's name in URLs, and {self.out.name!r} cannot be one; "
-                "use letters, digits, '.', '_' and '-'"
-            )
-        self._check_replaceable()
-        self._root = self.out.with_name(f"{self.out.name}.partial")
-        self.folder, self.scratch = self._root / "bundle", self._root / "scratch"
-        self._previous = self._root / "previous"
-        if self._previous.exists() and not self.out.exists():  # Killed between the two renames of `publish`.
-            self._previous.rename(self.out)
-        stamp = self._root / f"inputs-{_digest(inputs)}"
-        if self._root.exists() and not stamp.exists():
-            if any(self._root.iterdir()) and not any(self._root.glob("inputs-*")):
-                raise InvalidInputError(
-                    f"{self._root} is in the way and is not a draft; move it or choose another --out"
-                )
-            shutil.rmtree(self._root)
-        self._root.mkdir(parents=True, exist_ok=True)
-        stamp.touch()
-        self.folder.mkdir(exist_ok=True)
-        self.scratch.mkdir(exist_ok=True)
-
-    def _check_replaceable(self) -> None:
-        """Publishing deletes what is at `out`, so that must be nothing, or a bundle and nothing else."""
-        if not self.out.exists() or (self.out.is_dir() and not any(self.out.iterdir())):
-            return
-        try:
-            own = {MANIFEST, *json.loads((self.out / MANIFEST).read_bytes())["files"]}
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InvalidInputError(f"{self.out} exists and is not a bundle; choose another --out") from error
-        if others := sorted({entry.name for entry in self.out.iterdir()} - own):
-            raise InvalidInputError(f"{self.out} also holds {', '.join(others)}; move that or choose another --out")
-
-    def seal(self, kind: Kind, spec: BaseModel, recipe: Mapping[str, Any]) -> Bundle:
-        """Writes the manifest for the files now in `folder`. The result can be loaded and measured."""
-        files = {file.name: file_checksum(file) for file in sorted(self.folder.iterdir()) if file.name != MANIFEST}
-        fields = {
-            "format_version": FORMAT_VERSION,
-            "kind": kind,
-            "name": self.out.name,
-            "spec": spec.model_dump(mode="json"),
-            "recipe": json.loads(json.dumps(recipe, allow_nan=False)),
-            "files": files,
-        }
-        fields["digest"] = _digest(fields)
-        (self.folder / MANIFEST).write_text(json.dumps(fields, indent=1) + "\n")
-        return Bundle(self.folder, Manifest.model_validate(fields))
-
-    def publish(self) -> Bundle:
-        """Moves the sealed bundle to `out`. An earlier bundle there stays whole until then."""
-        manifest = _read_manifest(self.folder)
-        self._check_replaceable()
-        shutil.rmtree(self._previous, ignore_errors=True)
-        if self.out.exists():
-            self.out.rename(self._previous)
-        self.folder.rename(self.out)
-        shutil.rmtree(self._root)
-        return Bundle(self.out, manifest)

@@ -39,6 +39,10 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def files(self) -> list[Path]:
+        return [] if isinstance(self.items, np.ndarray) else list(self.items)
+
     def pixels(self, index: int, preprocessing: Preprocessing) -> Pixels:
         item = self.items[index]
         if isinstance(item, Path):

@@ -1,21 +1,10 @@
 import json
 
 import pytest
-from pydantic import BaseModel
 
-from colorfast.bundle.storage import BUILT_IN, MANIFEST, Draft, open_bundle
-from colorfast.errors import BundleError, InvalidInputError
-
-
-class Spec(BaseModel):
-    size: int = 1
-
-
-def write(out, content=b"weights"):
-    draft = Draft(out, {"content": content.hex()})
-    (draft.folder / "data").write_bytes(content)
-    draft.seal("classifier", Spec(), {})
-    return draft.publish()
+from colorfast.bundle.storage import BUILT_IN, MANIFEST, open_bundle
+from colorfast.errors import BundleError
+from tests.bundle.support import write
 
 
 def edit_manifest(out, **fields):
@@ -46,28 +35,6 @@ def test_other_line_endings_leave_the_digest_alone(tmp_path):
     written = write(tmp_path / "model")
     (written.path / MANIFEST).write_bytes((written.path / MANIFEST).read_bytes().replace(b"\n", b"\r\n"))
     assert open_bundle(written.path).digest == written.digest
-
-
-def test_a_draft_resumes_only_with_the_same_inputs_and_leaves_the_earlier_bundle_whole(tmp_path):
-    earlier = write(tmp_path / "model")
-    (Draft(earlier.path, {"run": 1}).scratch / "checkpoint").touch()
-    assert (Draft(earlier.path, {"run": 1}).scratch / "checkpoint").exists()
-    assert not (Draft(earlier.path, {"run": 2}).scratch / "checkpoint").exists()
-    assert open_bundle(earlier.path) == earlier
-    assert write(earlier.path, b"new").digest != earlier.digest
-    assert [entry.name for entry in tmp_path.iterdir()] == ["model"]
-
-
-@pytest.mark.parametrize("folder", ["model", "model.partial"])
-@pytest.mark.parametrize("after_a_build", [False, True])
-def test_the_users_own_files_are_never_replaced(tmp_path, folder, after_a_build):
-    if after_a_build:
-        write(tmp_path / "model")
-    (tmp_path / folder).mkdir(exist_ok=True)
-    (notes := tmp_path / folder / "notes.txt").write_text("mine")
-    with pytest.raises(InvalidInputError, match="--out"):
-        write(tmp_path / "model")
-    assert notes.read_text() == "mine"
 
 
 def test_the_built_in_bundles_stay_small():

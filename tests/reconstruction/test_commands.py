@@ -12,6 +12,7 @@ from colorfast.bundle.storage import open_bundle
 from colorfast.cli.reconstruct import reconstruct
 from colorfast.cli.train_generator import generator
 from colorfast.errors import InvalidInputError
+from colorfast.images.datasets import open_dataset
 from colorfast.reconstruction import Gaussian, Reconstructor, random_mask
 from colorfast.reconstruction.audit.run import audit_generator
 from colorfast.reconstruction.training.hardening import Trainer, best_hardened
@@ -108,9 +109,9 @@ def test_unusable_training_options_are_refused(images):
         with pytest.raises(InvalidInputError):
             Recipe(**options)
     with pytest.raises(InvalidInputError, match="--size from 4 to 36"):
-        load_training_images(images, 64)
+        load_training_images(open_dataset(images, "train"), 64)
     with pytest.raises(InvalidInputError, match="at least 20 images"):
-        load_training_images(images / "test", None)
+        load_training_images(open_dataset(images, "test"), None)
 
 
 def test_the_command_writes_numbered_pngs_or_one_npy(tmp_path, digits):

@@ -25,7 +25,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from colorfast import Classifier
-from colorfast.bundle.storage import Draft
+from colorfast.bundle.draft import Draft
 from tests.support import DIGITS, Server, free_port, wait_until
 
 ROOT = Path(__file__).parents[2]

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor
 
 from colorfast.arrays import Floats, Pixels, to_unit
-from colorfast.bundle.storage import Bundle, Draft
+from colorfast.bundle.draft import Draft
+from colorfast.bundle.storage import Bundle
 from colorfast.errors import InvalidInputError
-from colorfast.images.datasets import open_dataset
+from colorfast.images.datasets import Dataset, open_dataset
 from colorfast.images.loading import hold_out, load_pixels
 from colorfast.images.preprocess import Preprocessing
 from colorfast.models.export import export
@@ -68,13 +69,14 @@ class Recipe:
 
 def train_generator(images: Path, out: Path, recipe: Recipe, device: str = "cpu") -> Bundle:
     """A run that was stopped goes on from its checkpoints when it is given the same images and recipe."""
-    learn, held = load_training_images(images, recipe.size)
+    dataset = open_dataset(images, "train")
+    learn, held = load_training_images(dataset, recipe.size)
     shape: Shape = learn.shape[1:]
     network: Network = recipe.network or ("wide" if shape[0] == 1 else "convolutional")
     recipe = dataclasses.replace(recipe, network=network, weights=recipe.weights or WEIGHTS[recipe.hardening])
     data = {"count": len(learn), "sha256": hashlib.sha256(learn.tobytes()).hexdigest()}
     notes: dict[str, Any] = {"images": data, "options": dataclasses.asdict(recipe), "device": device}
-    draft = Draft(out, notes)
+    draft = Draft(out, notes, [images, *dataset.files], "generator")
     trainer = Trainer(flat_tensor(learn, device), flat_tensor(held, device), recipe.seed, draft.scratch)
     model, hardening = _harden(trainer, trainer.warm_start(network, shape, recipe.epochs), recipe)
 
@@ -99,9 +101,8 @@ def train_generator(images: Path, out: Path, recipe: Recipe, device: str = "cpu"
     return draft.publish()
 
 
-def load_training_images(images: Path, size: int | None) -> tuple[Pixels, Pixels]:
+def load_training_images(dataset: Dataset, size: int | None) -> tuple[Pixels, Pixels]:
     """Images to learn from and images to choose on, each `[count, channels, height, width]`."""
-    dataset = open_dataset(images, "train")
     preprocessing = dataset.native_preprocessing()
     if size is None and math.prod(preprocessing.shape) > MAX_PIXELS:
         size = 32
@@ -116,9 +117,7 @@ def load_training_images(images: Path, size: int | None) -> tuple[Pixels, Pixels
     if not len(held):  # Each image is in a class of its own.
         learn, held = hold_out(np.zeros_like(loaded.labels))
     if len(loaded.labels) < MIN_IMAGES:
-        raise InvalidInputError(
-            f"a generator needs at least {MIN_IMAGES} images, and {images} has {len(loaded.labels)}"
-        )
+        raise InvalidInputError(f"a generator needs at least {MIN_IMAGES} images, and there are {len(loaded.labels)}")
     return loaded.pixels[learn], loaded.pixels[held[:HELD_OUT]]
 
 
