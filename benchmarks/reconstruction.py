@@ -19,7 +19,7 @@ from colorfast.reconstruction.audit.linear import quality
 from colorfast.reconstruction.audit.run import (
     NOISE,
     compare,
-    differentiable,
+    differentiable_solver,
     linear_prior,
     sample_test_images,
     standard_operators,
@@ -66,7 +66,7 @@ def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def race(reconstructor: Reconstructor, operator: Operator, pixels: Pixels) -> dict[str, float]:
     """Times are for one image: alone, and as one of a batch."""
-    solver, images = differentiable(reconstructor, "cpu"), to_unit(pixels).reshape(len(pixels), -1)
+    solver, images = differentiable_solver(reconstructor, "cpu"), to_unit(pixels).reshape(len(pixels), -1)
     measurements = operator.measure(to_unit(pixels))
     prepared, preparing = timed(reconstructor.prepare, operator)
     answers = reconstructor.solve(prepared, measurements)

@@ -13,15 +13,15 @@ from matplotlib.figure import Figure
 from colorfast.images.datasets import open_dataset
 from colorfast.models.device import Device, resolve_device
 from colorfast.reconstruction.audit.run import sample_test_images
-from colorfast.reconstruction.spec import Network
-from colorfast.reconstruction.training.hardening import WEIGHTS, Trainer, best_hardened
+from colorfast.reconstruction.spec import Architecture
+from colorfast.reconstruction.training.hardening import DEFAULT_LAMBDAS, Trainer, best_hardened
 from colorfast.reconstruction.training.risk import measure_risks, sampling_mask, standardised_fit
 from colorfast.reconstruction.training.run import flat_tensor, load_training_images
 
 SAMPLING_RATES = (0.8, 0.6)
 
 
-def sweep(images: Path, network: Network, epochs: int, tuning_epochs: int, samples: int, device: str) -> list[Any]:
+def sweep(images: Path, network: Architecture, epochs: int, tuning_epochs: int, samples: int, device: str) -> list[Any]:
     """λ is chosen on held-out training images, and each generator is then measured on test images."""
     learn, held = load_training_images(open_dataset(images, "train"), None)
     test = flat_tensor(sample_test_images(images, learn.shape[1:], samples), device)
@@ -30,7 +30,7 @@ def sweep(images: Path, network: Network, epochs: int, tuning_epochs: int, sampl
     rows = []
     for sampling in SAMPLING_RATES:
         mask = sampling_mask(test, sampling, seed=0)
-        for hardening, weights in WEIGHTS.items():
+        for hardening, weights in DEFAULT_LAMBDAS.items():
             candidates = trainer.sweep(start, mask, hardening, weights, tuning_epochs)
             for tuned in candidates:
                 fit = standardised_fit(tuned.autoencoder.encoder, tuned.autoencoder.generator, test, mask)
@@ -47,7 +47,7 @@ def label(row: dict[str, Any]) -> str:
 def draw(rows: list[Any], path: Path) -> None:
     networks = list(dict.fromkeys(row["network"] for row in rows))
     figure = Figure(figsize=(14, 3.4 * len(networks)), layout="constrained")
-    panels = iter(figure.subplots(len(networks), len(SAMPLING_RATES) * len(WEIGHTS), squeeze=False).flat)
+    panels = iter(figure.subplots(len(networks), len(SAMPLING_RATES) * len(DEFAULT_LAMBDAS), squeeze=False).flat)
     axes: dict[str, Any] = {}
     for row in rows:
         title = f"{row['network']}, {row['sampling']:.0%}, {row['hardening']}"
@@ -81,7 +81,7 @@ def main(
     samples: int = 1000,
     device: Device = "auto",
 ) -> None:
-    sets: dict[Network, Path | None] = {"dense": mnist, "convolutional": cifar10}
+    sets: dict[Architecture, Path | None] = {"dense": mnist, "convolutional": cifar10}
     if not any(sets.values()):
         raise typer.BadParameter("give --mnist, --cifar10 or both")
     rows = []

@@ -10,6 +10,8 @@ import time
 from collections import defaultdict
 
 import httpx
+import typer
+from typer.testing import CliRunner
 
 from colorfast.bundle.storage import BUILT_IN
 
@@ -47,6 +49,15 @@ def run(*arguments, **variables):
     """The command line, to its end."""
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=environment(**variables), timeout=600)
+
+
+def invoke(command, *arguments):
+    """One command, in this process. Its errors are raised."""
+    app = typer.Typer()
+    app.command()(command)
+    result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 class _PoolForEachThread(httpx.BaseTransport):

@@ -34,9 +34,9 @@ def generator(
 ) -> None:
     """Train a hardened generator, with all that reconstruction needs. Run it again to resume."""
     from colorfast.models.device import resolve_device
-    from colorfast.reconstruction.training.run import Recipe, train_generator
+    from colorfast.reconstruction.training.run import GeneratorRecipe, train_generator
 
-    recipe = Recipe(
+    recipe = GeneratorRecipe(
         network, size, hardening, tuple(weights or ()), sampling, epochs, hardening_epochs, refiner_steps, seed
     )
     bundle = train_generator(images, out, recipe, resolve_device(device))

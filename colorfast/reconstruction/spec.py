@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Shape = tuple[int, int, int]
-Network = Literal["wide", "dense", "convolutional"]
+Architecture = Literal["wide", "dense", "convolutional"]
 Hardening = Literal["attack", "regularisers"]
 
 ENCODER = "encoder.onnx"

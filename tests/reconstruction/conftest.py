@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from colorfast.reconstruction import Reconstructor
+from colorfast.bundle.storage import open_bundle
+from colorfast.cli.train_generator import generator
+from colorfast.reconstruction import Fourier, Mask, Matrix, Reconstructor
+from tests.reconstruction.support import blobs
+from tests.support import invoke
 
 STROKES = [
     [(8, 9), (19, 8), (13, 24)],
@@ -28,3 +32,36 @@ def digits():
 @pytest.fixture(scope="session")
 def reconstructor():
     return Reconstructor()
+
+
+@pytest.fixture(params=range(12))
+def random(request):
+    return np.random.default_rng(request.param)
+
+
+@pytest.fixture(params=["mask", "fourier", "deficient", "tall"])
+def operator(request, random):
+    return {
+        "mask": Mask(indices=random.integers(12, size=8)),
+        "fourier": Fourier(indices=random.integers(12, size=4)),
+        "deficient": Matrix(rows=random.normal(size=(7, 4)) @ random.normal(size=(4, 12))),
+        "tall": Matrix(rows=random.normal(size=(20, 12))),
+    }[request.param]
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    for seed, (split, count) in enumerate({"train": 200, "test": 8}.items()):
+        (folder / split / "blob").mkdir(parents=True)
+        for number, image in enumerate(blobs(count, seed)):
+            Image.fromarray(np.uint8(255 * image).transpose(1, 2, 0)).save(folder / split / "blob" / f"{number}.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(images, tmp_path_factory):
+    out = tmp_path_factory.mktemp("bundles") / "blobs"
+    options = "--epochs 4 --hardening-epochs 1 --refiner-steps 6 --sampling 0.8 --hardening regularisers --device cpu"
+    invoke(generator, "--images", images, "--out", out, "--lambda", 1, "--lambda", 1e4, *options.split())
+    return open_bundle(out, "generator")

@@ -24,6 +24,7 @@ from colorfast.reconstruction.audit.linear import GaussianPrior, quality
 from colorfast.reconstruction.solver import Solver
 from colorfast.reconstruction.spec import ENCODER, GENERATOR, REFINER, Shape
 from colorfast.reconstruction.tensors import Array, converted
+from colorfast.reconstruction.training.pgd import l2_pgd
 from colorfast.reconstruction.training.risk import RADIUS_SHARE, measure_risks, sampling_mask, standardised_fit
 
 SEED = 2**31
@@ -41,7 +42,7 @@ def audit_generator(bundle: Bundle, images: Path, samples: int, device: str) -> 
     reconstructor = Reconstructor(bundle)
     test = sample_test_images(images, reconstructor.shape, samples)
     prior = linear_prior(images, reconstructor.shape, test)
-    solver = differentiable(reconstructor, device)
+    solver = differentiable_solver(reconstructor, device)
     flat = torch.tensor(to_unit(test), device=device).flatten(1)
     risks = []
     for sampling in tqdm(SAMPLING_RATES, "Attacking the latents", leave=False):
@@ -126,7 +127,7 @@ def compare(
     }
 
 
-def differentiable(reconstructor: Reconstructor, device: str) -> Solver:
+def differentiable_solver(reconstructor: Reconstructor, device: str) -> Solver:
     """The served solver, on tensors that carry gradients."""
     graphs = (Interpreter(onnx.load(reconstructor.bundle.file(name)), device) for name in (ENCODER, GENERATOR, REFINER))
     mixture = converted(reconstructor.solver.mixture, lambda array: torch.tensor(array, device=device))
@@ -138,22 +139,24 @@ def _attack(
 ) -> dict[str, float]:
     """Each method's PSNR under its own worst perturbation. Both are told the noise level that the budget implies."""
 
-    def put(array: Array) -> Tensor:
-        return torch.tensor(array.astype(np.float32) if array.dtype.kind == "f" else array).to(
-            solver.mixture.means.device
-        )
+    def to_tensor(array: Array) -> Tensor:
+        single = array.astype(np.float32) if array.dtype.kind == "f" else array
+        return torch.tensor(single, device=solver.mixture.means.device)
 
     images = to_unit(pixels).reshape(len(pixels), -1)
     measurements = operator.measure(to_unit(pixels))
     noise = ATTACK_SHARE * math.sqrt(np.square(measurements).mean())
     prepared = reconstructor.prepare(operator, noise)
     linear = prior.estimate(operator.matrix(reconstructor.shape), noise)
-    plan, unmixing = converted(prepared.plan, put), put(prepared.sensing.coefficients(np.eye(operator.length)))
+    plan, unmixing = (
+        converted(prepared.plan, to_tensor),
+        to_tensor(prepared.sensing.coefficients(np.eye(operator.length))),
+    )
 
     def worst(method: Callable[[Tensor], Tensor]) -> Doubles:
-        return worst_measurements(method, put(measurements), put(images)).cpu().numpy().astype(np.float64)
+        return worst_measurements(method, to_tensor(measurements), to_tensor(images)).cpu().numpy().astype(np.float64)
 
-    against_linear = worst(converted(linear, put))
+    against_linear = worst(converted(linear, to_tensor))
     # The perturbation made for the linear estimate is tried too, in case the refiner's gradients mislead.
     candidates = (worst(lambda y: solver.stages(plan, y @ unmixing)["refined"]), against_linear)
     served = np.stack([[answer.pixels for answer in reconstructor.solve(prepared, each)] for each in candidates])
@@ -165,13 +168,7 @@ def worst_measurements(method: Callable[[Tensor], Tensor], measurements: Tensor,
     """By PGD, the measurements within the budget from which `method` gets furthest from `images`."""
     torch.manual_seed(0)
     radius = ATTACK_SHARE * measurements.norm(dim=1, keepdim=True)
-    direction = normalize(torch.randn_like(measurements))
-    worst, worst_error = measurements, torch.zeros_like(radius)
-    for step in range(ATTACK_STEPS):
-        tried = (measurements + radius * direction).requires_grad_()
-        error = (method(tried) - images).square().sum(1, keepdim=True)
-        (gradient,) = torch.autograd.grad(error.sum(), tried)
-        worst = torch.where(error > worst_error, tried.detach(), worst)
-        worst_error = torch.maximum(worst_error, error.detach())
-        direction = normalize(direction + 2 * (1 - step / ATTACK_STEPS) * normalize(gradient))
-    return worst
+    start = radius * normalize(torch.randn_like(measurements))
+    steps = [2 * (1 - step / ATTACK_STEPS) for step in range(ATTACK_STEPS)]
+    shifts = l2_pgd(lambda shift: (method(measurements + shift) - images).square().sum(1), start, radius, steps)
+    return measurements + shifts.worst

@@ -9,19 +9,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from colorfast.reconstruction.spec import Hardening, Network, Shape
+from colorfast.reconstruction.spec import Architecture, Hardening, Shape
 from colorfast.reconstruction.training.networks import Autoencoder
-from colorfast.reconstruction.training.risk import Fit, measure_risks, radius_of, standardised_fit
+from colorfast.reconstruction.training.risk import LatentFit, measure_risks, radius_of, standardised_fit
 from colorfast.training_loop import Schedule, fit
 
-WEIGHTS: dict[Hardening, tuple[float, ...]] = {"attack": (0.1, 0.3, 1), "regularisers": (1e2, 1e3, 1e4, 1e5)}
+DEFAULT_LAMBDAS: dict[Hardening, tuple[float, ...]] = {"attack": (0.1, 0.3, 1), "regularisers": (1e2, 1e3, 1e4, 1e5)}
 """The values of λ, the weight of the fitting loss, that are tried unless others are given."""
 ATTACK_STEPS = 2
 INPUT_NOISE = 0.15
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TunedGenerator:
     weight: float | None
     """λ, or None for the same training without the adversarial term."""
     autoencoder: Autoencoder
@@ -42,7 +42,7 @@ class Trainer:
     seed: int
     scratch: Path | None = None
 
-    def warm_start(self, network: Network, shape: Shape, epochs: int) -> Autoencoder:
+    def warm_start(self, network: Architecture, shape: Shape, epochs: int) -> Autoencoder:
         torch.manual_seed(self.seed)
         model = Autoencoder(network, shape).to(self.images.device)
 
@@ -56,28 +56,28 @@ class Trainer:
 
     def sweep(
         self, start: Autoencoder, mask: Tensor, hardening: Hardening, weights: Sequence[float], epochs: int
-    ) -> list[Tuned]:
+    ) -> list[TunedGenerator]:
         """The plain generator, then one for each λ."""
         return [self._fine_tune(start, mask, hardening, weight, epochs) for weight in (None, *weights)]
 
-    def held_out_fit(self, model: Autoencoder, mask: Tensor) -> Fit:
+    def held_out_fit(self, model: Autoencoder, mask: Tensor) -> LatentFit:
         return standardised_fit(model.eval().encoder, model.generator, self.held_out, mask)
 
     def _fine_tune(
         self, start: Autoencoder, mask: Tensor, hardening: Hardening, weight: float | None, epochs: int
-    ) -> Tuned:
+    ) -> TunedGenerator:
         model = copy.deepcopy(start).eval()
         with torch.no_grad():
-            stored = torch.cat([model.encoder(part) for part in self.images.split(1024)])
-        penalty, attacker = LipschitzPenalty(model.generator, stored[:1], mask), _Attacker(stored)
+            stored_latents = torch.cat([model.encoder(part) for part in self.images.split(1024)])
+        penalty, attacker = LipschitzPenalty(model.generator, stored_latents[:1], mask), _LatentAttacker(stored_latents)
 
         def loss(batch: Tensor, _: Tensor) -> Tensor:
             # An attack must meet the generator as it is served, not with the statistics of the attacked batch.
             model.generator.eval()
             images = self.images[batch]
             # The paper keeps the latents of the warm start. Letting the encoder follow gains much more.
-            latents = stored[batch] if hardening == "regularisers" else model.encoder(_noisy(images))
-            problem = Fit(model.generator, latents, images, mask)
+            latents = stored_latents[batch] if hardening == "regularisers" else model.encoder(_noisy(images))
+            problem = LatentFit(model.generator, latents, images, mask)
             if weight is None:
                 return problem.loss().mean()
             if hardening == "regularisers":
@@ -96,7 +96,7 @@ class Trainer:
         fit(trained, loss, len(self.images), self._schedule(epochs), title, checkpoint, measure)
         if len(curve) == 1:  # The checkpoint was of a finished run.
             measure()
-        return Tuned(weight, model, curve)
+        return TunedGenerator(weight, model, curve)
 
     def _schedule(self, epochs: int) -> Schedule:
         # A small data set needs the extra steps that small batches give.
@@ -107,12 +107,12 @@ class Trainer:
         return self.scratch / f"{name}.pt" if self.scratch else None
 
 
-def best_hardened(sweep: Sequence[Tuned]) -> Tuned:
+def best_hardened(sweep: Sequence[TunedGenerator]) -> TunedGenerator:
     """The λ with the lowest sum of fitting loss and adversarial risk."""
     return min((tuned for tuned in sweep if tuned.weight is not None), key=lambda tuned: tuned.total)
 
 
-class _Attacker(nn.Module):
+class _LatentAttacker(nn.Module):
     """PGD that goes on from the shift it last found for each image, so that a few steps do the work of many."""
 
     shifts: Tensor
@@ -122,10 +122,9 @@ class _Attacker(nn.Module):
         self._radius = radius_of(latents)
         self.register_buffer("shifts", torch.zeros_like(latents))
 
-    def shift(self, problem: Fit, batch: Tensor) -> Tensor:
-        shift = self.shifts[batch] + problem.random_shift(0.3 * self._radius)
-        for _ in range(ATTACK_STEPS):
-            shift = problem.ascend(shift, self._radius)[1]
+    def shift(self, problem: LatentFit, batch: Tensor) -> Tensor:
+        start = self.shifts[batch] + problem.random_shift(0.3 * self._radius)
+        shift = problem.attack(start, self._radius, ATTACK_STEPS).last
         self.shifts.index_copy_(0, batch, shift)
         return shift
 

@@ -27,10 +27,10 @@ def fit_mixture(images: Tensor, seed: int) -> Mixture:
         groups = _groups(images, torch.cdist(images, means).argmin(1))
         means = torch.stack([group.mean(0) for group in groups])
     for _ in range(SUBSPACE_ROUNDS):
-        parts = [_Part(group, rank) for group in groups]
+        parts = [_MixturePart(group, rank) for group in groups]
         floor = torch.stack([part.remainder.square().sum() for part in parts]).sum() / images.numel() + VARIANCE_FLOOR
         groups = _groups(images, torch.stack([part.cost(images, floor) for part in parts]).argmin(0))
-    parts = [_Part(group, rank) for group in groups]
+    parts = [_MixturePart(group, rank) for group in groups]
     remainders = torch.cat([part.remainder for part in parts]).double()
     shared = remainders.T @ remainders / count
     # With few images most directions were never seen, and would otherwise count as impossible.
@@ -49,7 +49,7 @@ def _groups(images: Tensor, membership: Tensor) -> tuple[Tensor, ...]:
     return torch.split(images[membership.argsort(stable=True)], membership.unique(return_counts=True)[1].tolist())
 
 
-class _Part:
+class _MixturePart:
     def __init__(self, images: Tensor, rank: int) -> None:
         self.mean = images.mean(0)
         centred = images - self.mean

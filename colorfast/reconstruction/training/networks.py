@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from colorfast.reconstruction.spec import Network, Shape
+from colorfast.reconstruction.spec import Architecture, Shape
 
 REFINER_PLANES = 6
 """Pictures that a refiner round reads: see `colorfast.reconstruction.stages.refine`."""
@@ -18,7 +18,7 @@ class Autoencoder(nn.Module):
     `dense` and `convolutional` are the two networks of the DCSAT paper. `wide` is a deeper dense one.
     """
 
-    def __init__(self, network: Network, shape: Shape) -> None:
+    def __init__(self, network: Architecture, shape: Shape) -> None:
         super().__init__()
         if network == "convolutional":
             encoder, generator, self.latent_size = _convolutional(shape)

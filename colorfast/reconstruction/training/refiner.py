@@ -31,7 +31,7 @@ TRAINING_FINAL_STEPS = 4
 
 
 @dataclass(frozen=True)
-class _Pool:
+class _ExamplePool:
     """Examples that have been through the first two stages, whose factorisations are too slow to repeat each step."""
 
     bases: Tensor
@@ -64,7 +64,7 @@ def train_refiner(
 
 
 @torch.no_grad()
-def _make_pool(solver: Solver, images: Tensor, wanted: int, seed: int) -> _Pool:
+def _make_pool(solver: Solver, images: Tensor, wanted: int, seed: int) -> _ExamplePool:
     """`wanted` is how many examples of each family training will draw."""
     torch.manual_seed(seed)
     random = np.random.default_rng(seed)
@@ -72,7 +72,7 @@ def _make_pool(solver: Solver, images: Tensor, wanted: int, seed: int) -> _Pool:
     count = min(wanted, POOL_VALUES.get(device.type, POOL_VALUES["cpu"]) // (len(FAMILIES) * pixels))
     images_an_operator = min(IMAGES_AN_OPERATOR, 4 * math.isqrt(count))
     operator_count = math.ceil(count / images_an_operator)
-    pool = _Pool(
+    pool = _ExamplePool(
         family_bases(shape, device),
         images.new_full((2, len(FAMILIES), operator_count, pixels), UNMEASURED),
         images.new_zeros(4, len(FAMILIES), operator_count, images_an_operator, pixels),

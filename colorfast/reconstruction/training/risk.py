@@ -8,17 +8,20 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from colorfast.reconstruction.operators import random_mask
+from colorfast.reconstruction.training.pgd import Shifts, l2_pgd
 
 RADIUS_SHARE = 0.15
 """ε as a share of the mean norm of the standardised latents."""
 PGD_STEPS = 20
+PGD_STEP_LENGTH = 4
+"""In radii. The loss is nearly convex in the shift, so long steps are best."""
 RANDOM_QUERIES = 100
 JACOBIAN_VALUES = 2**22
 """The closed form takes as many images at once as have this many values in their Jacobians."""
 THOROUGH_VALUES = 10 * JACOBIAN_VALUES
 """And this many in all: about 550 digits for the wide generator, or 50 small photos for the convolutional one."""
 
-Network = Callable[[Tensor], Tensor]
+TensorMap = Callable[[Tensor], Tensor]
 
 
 def radius_of(latents: Tensor) -> float:
@@ -33,10 +36,10 @@ def sampling_mask(images: Tensor, sampling: float, seed: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Fit:
+class LatentFit:
     """A generator that should give `images` `[count, pixels]` from `latents` `[count, size]`, where `mask` is 1."""
 
-    generator: Network
+    generator: TensorMap
     latents: Tensor
     images: Tensor
     mask: Tensor
@@ -45,16 +48,8 @@ class Fit:
         """`[count]`: the fitting loss, with the latents moved by `shift`."""
         return (self.mask * (self.images - self.generator(self.latents + shift))).square().sum(1)
 
-    def ascend(self, shift: Tensor, radius: float) -> tuple[Tensor, Tensor]:
-        """The loss at `shift`, and the shift after one step of PGD.
-
-        The loss is nearly convex in the shift, so a long step that ends on the sphere is best.
-        """
-        with torch.enable_grad():
-            shift = shift.detach().requires_grad_()
-            loss = self.loss(shift)
-            (gradient,) = torch.autograd.grad(loss.sum(), shift)
-        return loss.detach(), radius * normalize(shift.detach() / radius + 4 * normalize(gradient))
+    def attack(self, start: Tensor, radius: float, steps: int) -> Shifts:
+        return l2_pgd(self.loss, start, radius, [PGD_STEP_LENGTH] * steps)
 
     def random_shift(self, radius: float) -> Tensor:
         return radius * normalize(torch.randn_like(self.latents))
@@ -93,16 +88,18 @@ def worst_linear_shift(jacobians: Tensor, residuals: Tensor, radius: float) -> T
     return torch.matmul(vectors, shift[..., None])[..., 0].to(jacobians)
 
 
-def standardised_fit(encoder: Network, generator: Network, images: Tensor, mask: Tensor) -> Fit:
+def standardised_fit(encoder: TensorMap, generator: TensorMap, images: Tensor, mask: Tensor) -> LatentFit:
     """With latents of mean 0 and deviation 1 over `images`, so that no network gains by merely spreading them out."""
     with torch.no_grad():
         latents = torch.cat([encoder(part) for part in images.split(256)])
     mean, deviation = latents.mean(0), latents.std(0, correction=0).clamp(min=1e-6)
-    return Fit(lambda standard: generator(standard * deviation + mean), (latents - mean) / deviation, images, mask)
+    return LatentFit(
+        lambda standard: generator(standard * deviation + mean), (latents - mean) / deviation, images, mask
+    )
 
 
 @torch.no_grad()
-def measure_risks(fit: Fit, *, thorough: bool = True) -> dict[str, float]:
+def measure_risks(fit: LatentFit, *, thorough: bool = True) -> dict[str, float]:
     """The mean fitting loss, and the mean adversarial risk that each attack finds.
 
     Unless `thorough`, only PGD runs, from one random start, which is enough to compare generators.
@@ -119,10 +116,6 @@ def measure_risks(fit: Fit, *, thorough: bool = True) -> dict[str, float]:
         starts += [closed_form, -closed_form]
         losses["risk_random"] = torch.stack([fit.loss(fit.random_shift(radius)) for _ in range(RANDOM_QUERIES)]).amax(0)
         losses["risk_closed_form"] = fit.loss(closed_form)
-    worst = losses["fitting_loss"]
-    for shift in starts:
-        for _ in range(PGD_STEPS):
-            met, shift = fit.ascend(shift, radius)
-            worst = torch.maximum(worst, met)
-    losses["risk_pgd"] = worst
-    return {name: loss.mean().item() for name, loss in losses.items()} | {"samples": len(worst)}
+    attacked = [fit.loss(fit.attack(start, radius, PGD_STEPS).worst) for start in starts]
+    losses["risk_pgd"] = torch.stack([losses["fitting_loss"], *attacked]).amax(0)
+    return {name: loss.mean().item() for name, loss in losses.items()} | {"samples": len(fit.latents)}

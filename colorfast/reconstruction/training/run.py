@@ -25,9 +25,18 @@ from colorfast.reconstruction import Gaussian, Operator, Reconstructor
 from colorfast.reconstruction.mixture import Mixture
 from colorfast.reconstruction.operators import random_mask
 from colorfast.reconstruction.solver import Solver
-from colorfast.reconstruction.spec import ENCODER, GENERATOR, MIXTURE, REFINER, GeneratorSpec, Hardening, Network, Shape
+from colorfast.reconstruction.spec import (
+    ENCODER,
+    GENERATOR,
+    MIXTURE,
+    REFINER,
+    Architecture,
+    GeneratorSpec,
+    Hardening,
+    Shape,
+)
 from colorfast.reconstruction.tensors import converted
-from colorfast.reconstruction.training.hardening import WEIGHTS, Trainer, best_hardened
+from colorfast.reconstruction.training.hardening import DEFAULT_LAMBDAS, Trainer, best_hardened
 from colorfast.reconstruction.training.mixture import fit_mixture
 from colorfast.reconstruction.training.networks import REFINER_PLANES, Autoencoder, Refiner
 from colorfast.reconstruction.training.refiner import train_refiner
@@ -46,8 +55,8 @@ FITTING_SHARE = 0.99
 
 
 @dataclass(frozen=True)
-class Recipe:
-    network: Network | None = None
+class GeneratorRecipe:
+    network: Architecture | None = None
     """By default `wide` for grey images and `convolutional` for colour."""
     size: int | None = None
     hardening: Hardening = "attack"
@@ -67,13 +76,13 @@ class Recipe:
             raise InvalidInputError("the numbers of epochs and steps must be at least 1")
 
 
-def train_generator(images: Path, out: Path, recipe: Recipe, device: str = "cpu") -> Bundle:
+def train_generator(images: Path, out: Path, recipe: GeneratorRecipe, device: str = "cpu") -> Bundle:
     """A run that was stopped goes on from its checkpoints when it is given the same images and recipe."""
     dataset = open_dataset(images, "train")
     learn, held = load_training_images(dataset, recipe.size)
     shape: Shape = learn.shape[1:]
-    network: Network = recipe.network or ("wide" if shape[0] == 1 else "convolutional")
-    recipe = dataclasses.replace(recipe, network=network, weights=recipe.weights or WEIGHTS[recipe.hardening])
+    network: Architecture = recipe.network or ("wide" if shape[0] == 1 else "convolutional")
+    recipe = dataclasses.replace(recipe, network=network, weights=recipe.weights or DEFAULT_LAMBDAS[recipe.hardening])
     data = {"count": len(learn), "sha256": hashlib.sha256(learn.tobytes()).hexdigest()}
     notes: dict[str, Any] = {"images": data, "options": dataclasses.asdict(recipe), "device": device}
     draft = Draft(out, notes, [images, *dataset.files], "generator")
@@ -125,7 +134,7 @@ def flat_tensor(pixels: Pixels, device: str) -> Tensor:
     return torch.tensor(pixels, device=device).flatten(1) / 255
 
 
-def _harden(trainer: Trainer, start: Autoencoder, recipe: Recipe) -> tuple[Autoencoder, dict[str, Any]]:
+def _harden(trainer: Trainer, start: Autoencoder, recipe: GeneratorRecipe) -> tuple[Autoencoder, dict[str, Any]]:
     """The best hardened autoencoder, and the held-out figures that chose it."""
     mask = sampling_mask(trainer.images, recipe.sampling, recipe.seed)
     sweep = trainer.sweep(start, mask, recipe.hardening, recipe.weights, recipe.hardening_epochs)
