@@ -1,23 +1,23 @@
 """The one image decoder: bytes to an upright, opaque, 8-bit picture."""
 
-from io import BytesIO
+from typing import cast
 
 import numpy as np
 import pillow_heif
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from colorfast.errors import ColorfastError, InvalidInputError, TooLargeError, UnsupportedMediaError
+from colorfast.images.limits import MAX_PIXELS, PIXEL_LIMIT, MeteredFile
 
 MAX_BYTES = 32 * 2**20
-MAX_PIXELS = 64_000_000
-MAX_SIDE = 32_768
 
 # An allow-list, because Pillow also opens formats such as EPS by running another program.
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
 
 Colour = tuple[int, int, int]
 
-_PIXEL_LIMIT = f"the limit is {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} pixels a side; scale the image down"
+VANISHED_CONTRAST = 32
+"""Of 255. Content that stands out from the background by no more than this is as good as lost."""
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 Image.init()
@@ -35,9 +35,10 @@ def decode(
     if len(data) > MAX_BYTES:
         raise TooLargeError(f"the image is larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
-        image = Image.open(BytesIO(data), formats=FORMATS)
-        if image.width * image.height > max_pixels or max(image.size) > MAX_SIDE:
-            raise TooLargeError(f"the image is {image.width} x {image.height} pixels; {_PIXEL_LIMIT}")
+        image = Image.open(file := MeteredFile(data), formats=FORMATS)
+        file.admit(image, max_pixels)
+        if image.tile and image.tile[0].codec_name == "ppm":
+            return normalise(_scaled_ppm(image, data), background)
         if at_least:
             image.draft(None, (at_least, at_least))
         _rescale_colour_key(image)
@@ -45,7 +46,7 @@ def decode(
     except ColorfastError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise TooLargeError(f"the image has too many pixels; {_PIXEL_LIMIT}") from error
+        raise TooLargeError(f"the image has too many pixels; {PIXEL_LIMIT}") from error
     except UnidentifiedImageError as error:
         raise _unidentified(data) from error
     except Exception as error:  # Pillow's plug-ins raise a dozen unrelated types on damaged files.
@@ -54,6 +55,10 @@ def decode(
 
 def normalise(image: Image.Image, background: Colour) -> Image.Image:
     """`image` upright, opaque and in mode L or RGB. It may be turned in place."""
+    # Pillow keeps what it has parsed. Without the raw EXIF it does not write all tags out again, at any cost.
+    image.getexif()
+    for name in ("exif", "Raw profile type exif"):
+        image.info.pop(name, None)
     ImageOps.exif_transpose(image, in_place=True)
     return _flatten(_to_eight_bits(image), background)
 
@@ -70,6 +75,15 @@ def _rescale_colour_key(image: ImageFile.ImageFile) -> None:
     """Pillow brings a 16-bit colour PNG's samples to 8 bits, but leaves its transparent colour at 16."""
     if "transparency" in image.info and image.format == "PNG" and image.tile[0].args == "RGB;16B":
         image.info["transparency"] = tuple(value >> 8 for value in image.info["transparency"])
+
+
+def _scaled_ppm(image: ImageFile.ImageFile, data: bytes) -> Image.Image:
+    """A binary PPM whose white is not 255, as from a 12-bit camera. Pillow would read it pixel by pixel in Python."""
+    _, _, offset, arguments = image.tile[0]
+    white, count = int(cast(tuple[str, int], arguments)[1]), image.width * image.height * len(image.getbands())
+    levels = np.rint(np.minimum(np.arange(2**16) / white, 1) * 255).astype(np.uint8)
+    samples = levels[np.frombuffer(data, ">u2" if white > 255 else "u1", count, offset)]
+    return Image.frombytes("L" if image.mode == "I" else image.mode, image.size, samples.tobytes())
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
@@ -105,5 +119,15 @@ def _flatten(image: Image.Image, background: Colour) -> Image.Image:
         layer = image.convert("RGBA")
         canvas = Image.new("RGB", image.size, background)
         canvas.paste(layer, mask=layer)
+        if _contrast(canvas) <= VANISHED_CONTRAST and _contrast(layer) > 4 * VANISHED_CONTRAST:
+            raise InvalidInputError(
+                f"the image's content vanishes into the background colour {tuple(background)} that is put behind its "
+                "transparent parts; draw it in another colour, or send it without transparency"
+            )
         return canvas
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _contrast(image: Image.Image) -> int:
+    """The widest range of values in any one of several bands."""
+    return int(np.ptp(image.getextrema(), axis=1).max())

@@ -12,7 +12,8 @@ from PIL import Image
 
 from colorfast.arrays import Pixels
 from colorfast.errors import InvalidInputError
-from colorfast.images.decode import MAX_PIXELS, Colour, decode
+from colorfast.images.decode import Colour, decode
+from colorfast.images.limits import MAX_PIXELS
 
 Fit = Literal["stretch", "crop", "pad"]
 Interpolation = Literal["bilinear", "bicubic", "lanczos", "box", "nearest"]

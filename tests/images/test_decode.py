@@ -1,6 +1,3 @@
-import struct
-import zlib
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,25 +7,11 @@ from PIL import Image
 from colorfast.errors import ColorfastError, InvalidInputError, TooLargeError, UnsupportedMediaError
 from colorfast.images.decode import MAX_BYTES, decode
 from colorfast.images.preprocess import Preprocessing
+from tests.images.support import png
 from tests.support import SEVEN, encoded
 
 GREY = np.asarray(Image.open(SEVEN).copy())
 DIGIT = Preprocessing(1, 28, 28)
-
-
-def chunk(kind, data):
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-
-def png(samples, depth, colour_type, transparent=None, size=None):
-    """Pillow cannot write most of PNG's depths."""
-    rows = samples.reshape(len(samples), -1).astype(">u2")
-    bits = np.unpackbits(rows.view(np.uint8), axis=1).reshape(*rows.shape, 16)[..., 16 - depth :]
-    data = np.pad(np.packbits(bits.reshape(len(rows), -1), axis=1), ((0, 0), (1, 0)))
-    header = struct.pack(">IIBBBBB", *(size or samples.shape[1::-1]), depth, colour_type, 0, 0, 0)
-    key = chunk(b"tRNS", struct.pack(f">{len(transparent)}H", *transparent)) if transparent else b""
-    body = chunk(b"IHDR", header) + key + chunk(b"IDAT", zlib.compress(data.tobytes())) + chunk(b"IEND", b"")
-    return b"\x89PNG\r\n\x1a\n" + body
 
 
 def pixels(data):
@@ -89,16 +72,16 @@ def test_every_png_depth_with_and_without_transparency(depth, colour_type):
         np.testing.assert_array_equal(pixels(png(drawn_in_alpha, depth, colour_type)), expected)
     else:
         for key in np.unique(samples).tolist():
-            hidden = pixels(png(opaque, depth, colour_type, [key] * len(colours)))
-            np.testing.assert_array_equal(hidden, np.where(samples == key, 0, expected))
+            hidden = decode(png(opaque, depth, colour_type, [key] * len(colours)), (0, 99, 0))
+            np.testing.assert_array_equal(hidden.getchannel("G"), np.where(samples == key, 99, expected))
 
 
 @pytest.mark.parametrize(("file_format", "transparency"), [("PNG", 1), ("PNG", bytes([255, 0])), ("GIF", 1)])
 def test_transparent_palette_entries_take_the_background(file_format, transparency):
     picture = Image.fromarray(np.eye(4, dtype=np.uint8)).convert("P")
-    picture.putpalette([10, 20, 30, 200, 200, 200])
+    picture.putpalette([10, 20, 90, 200, 200, 200])
     decoded = np.asarray(decode(encoded(picture, file_format, transparency=transparency), (1, 2, 3)))
-    assert (decoded[0, 0].tolist(), decoded[0, 1].tolist()) == ([1, 2, 3], [10, 20, 30])
+    assert (decoded[0, 0].tolist(), decoded[0, 1].tolist()) == ([1, 2, 3], [10, 20, 90])
 
 
 @pytest.mark.parametrize(
@@ -163,3 +146,35 @@ def test_a_damaged_file_gives_pixels_or_a_refusal(file_format):
             assert error.status in (400, 413, 415)
 
     check()
+
+
+def ink(level):
+    return Image.fromarray(np.stack([np.full_like(GREY, level), GREY], -1))
+
+
+@pytest.mark.parametrize("file_format", ["PNG", "WEBP", "TIFF", "GIF"])
+@pytest.mark.parametrize(("level", "background"), [(0, 0), (26, 0), (255, 255)])
+def test_content_that_vanishes_into_the_background_is_refused(file_format, level, background):
+    data = encoded(ink(level).convert("RGBA"), file_format, lossless=True)
+    with pytest.raises(InvalidInputError, match="vanishes into the background"):
+        decode(data, (background,) * 3)
+    assert np.ptp(decode(data, (255 - background,) * 3)) > 200
+
+
+def test_a_pillow_image_whose_content_vanishes_is_refused_too(classifier):
+    with pytest.raises(InvalidInputError, match="vanishes into the background"):
+        classifier.classify(ink(0))
+
+
+def test_a_picture_that_is_blank_or_faint_in_itself_is_decoded():
+    assert not pixels(encoded(Image.new("RGBA", (28, 28)))).any()
+    np.testing.assert_array_equal(pixels(encoded(Image.fromarray(GREY // 16).convert("RGBA"))), GREY // 16)
+
+
+@pytest.mark.parametrize(("magic", "channels"), [(b"P5", 1), (b"P6", 3)])
+@pytest.mark.parametrize("white", [100, 1023, 4095, 65535])
+def test_a_ppm_of_any_depth_is_scaled(magic, channels, white):
+    samples = np.rint(np.tile(GREY, (20, 20)) / 255 * white)
+    stored = samples.repeat(channels).astype(">u2" if white > 255 else "u1")
+    decoded = decode(b"%s 560 560 %d\n%s" % (magic, white, stored.tobytes()))
+    np.testing.assert_allclose(decoded.convert("L"), samples / white * 255, atol=0.501)
