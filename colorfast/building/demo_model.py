@@ -5,13 +5,16 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
+from google.protobuf.message import DecodeError
 from torch import Tensor
 from torch.nn import functional
 
 from colorfast.arrays import Ints, Pixels, to_unit
 from colorfast.building.augment import jitter
 from colorfast.building.vgg import VGG16, WIDTHS
+from colorfast.bundle.outputs import check_file, check_place, write_file
 from colorfast.images.datasets import open_dataset
 from colorfast.images.loading import hold_out, load_pixels
 from colorfast.models.export import export
@@ -40,11 +43,13 @@ def train_classifier(
 def train_to_file(images: Path, out: Path, width: float, epochs: int, seed: int, device: str) -> float:
     """Writes an ONNX model that names its outputs, and returns its accuracy on the images that `build` holds out."""
     dataset = open_dataset(images, "train")
+    check_place(out)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    check_file(out, "a model that this command trained", _was_trained_here, [images, *dataset.files])
     data = load_pixels(dataset, dataset.native_preprocessing())
     training, held_out = hold_out(data.labels)
     recipe = json.dumps({"width": width, "epochs": epochs, "seed": seed, "device": device})
     run = hashlib.sha256(recipe.encode() + data.labels.tobytes() + data.pixels.tobytes()).hexdigest()[:12]
-    out.parent.mkdir(parents=True, exist_ok=True)
     checkpoint = out.with_name(f"{out.name}.{run}.checkpoint")
     model = train_classifier(
         data.pixels[training], data.labels[training], width, epochs, seed, device, checkpoint
@@ -52,9 +57,17 @@ def train_to_file(images: Path, out: Path, width: float, epochs: int, seed: int,
     graph = export(model, {"images": data.pixels.shape[1:]}, ["logits"])
     graph.metadata_props.add(key=LABELS_PROPERTY, value=json.dumps(data.class_names))
     graph.metadata_props.add(key=RECIPE_PROPERTY, value=recipe)
-    out.write_bytes(graph.SerializeToString())
+    write_file(out, graph.SerializeToString())
     checkpoint.unlink()
     program = OnnxRuntime().load(graph)
     batches = np.array_split(held_out, len(held_out) // 64 + 1)
     answers = np.concatenate([program(to_unit(data.pixels[batch]))[0].argmax(1) for batch in batches])
     return float(np.mean(answers == data.labels[held_out]))
+
+
+def _was_trained_here(path: Path) -> bool:
+    try:
+        properties = onnx.load_from_string(path.read_bytes()).metadata_props
+    except DecodeError:
+        return False
+    return {LABELS_PROPERTY, RECIPE_PROPERTY} <= {entry.key for entry in properties}

@@ -13,6 +13,7 @@ from colorfast.errors import BundleError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+AUDIT_SUFFIX = ".audit.json"
 BUILT_IN = Path(__file__).parent.parent / "builtin"
 
 Kind = Literal["classifier", "generator"]
@@ -51,7 +52,7 @@ class Bundle:
     @property
     def audit_path(self) -> Path:
         """Audits lie beside the bundle, which never changes."""
-        return self.path.with_name(f"{self.path.name}.audit.json")
+        return self.path.with_name(f"{self.path.name}{AUDIT_SUFFIX}")
 
     def file(self, name: str) -> Path:
         """A file whose checksum was verified."""

@@ -25,10 +25,9 @@ def reconstruct(
     ] = None,
 ) -> None:
     """Reconstruct images from compressed measurements, and print a line of JSON for each."""
-    import numpy as np
-
     from colorfast.reconstruction import Reconstructor, from_bytes, parse_operator
     from colorfast.reconstruction.measurements import read_document
+    from colorfast.reconstruction.saving import files_for, save_array, save_png
 
     if out and out.suffix.lower() not in (".png", ".npy"):
         raise InvalidInputError(f"--out must end in .png or .npy, and {out} does not")
@@ -36,9 +35,12 @@ def reconstruct(
     body = document if isinstance(document, dict) else {"measurements": document}
     if unknown := sorted(body.keys() - {"measurements", "operator", "noise"}):
         raise InvalidInputError(f"{measurements} may hold measurements, operator and noise, and holds {unknown[0]!r}")
-    if operator is not None:
-        inline = operator.lstrip().startswith(("{", "["))
-        chosen = from_bytes(operator.encode(errors="replace")) if inline else _read(Path(operator), from_bytes)
+    inputs = [measurements]
+    if operator is not None and operator.lstrip().startswith(("{", "[")):
+        chosen = from_bytes(operator.encode(errors="replace"))
+    elif operator is not None:
+        chosen = _read(Path(operator), from_bytes)
+        inputs.append(Path(operator))
     elif "operator" in body:
         chosen = parse_operator(body["operator"])
     else:
@@ -46,21 +48,18 @@ def reconstruct(
 
     reconstructor = Reconstructor(model)
     prepared = reconstructor.prepare(chosen, body.get("noise", 0.0) if noise is None else noise)
-    answers = reconstructor.solve(prepared, prepared.check(body.get("measurements", [])))
+    vectors = prepared.check(body.get("measurements", []))
+    files = files_for(out, len(vectors), reconstructor.shape, inputs) if out else []
+    answers = reconstructor.solve(prepared, vectors)
     lines: list[dict[str, Any]] = [answer.summary() for answer in answers]
-    try:
-        if out is None:
-            lines = [line | {"pixels": answer.pixels.tolist()} for line, answer in zip(lines, answers, strict=True)]
-        elif out.suffix.lower() == ".npy":
-            with out.open("wb") as file:
-                np.save(file, np.stack([answer.pixels.reshape(answer.shape) for answer in answers]))
-        else:
-            for number, (line, answer) in enumerate(zip(lines, answers, strict=True)):
-                path = out if len(answers) == 1 else out.with_stem(f"{out.stem}-{number}")
-                path.write_bytes(answer.png())
-                line["file"] = str(path)
-    except OSError as error:
-        raise InvalidInputError(f"{out} cannot be written: {error.strerror}") from error
+    if out is None:
+        lines = [line | {"pixels": answer.pixels.tolist()} for line, answer in zip(lines, answers, strict=True)]
+    elif out.suffix.lower() == ".npy":
+        save_array(answers, out)
+    else:
+        for line, answer, file in zip(lines, answers, files, strict=True):
+            save_png(answer, file)
+            line["file"] = str(file)
     for line in lines:
         typer.echo(json.dumps(line))
 

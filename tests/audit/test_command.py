@@ -103,9 +103,9 @@ def test_attacks_that_cannot_run_are_named_and_do_not_help_the_gate(monkeypatch)
 def test_a_generator_is_audited_too(tmp_path):
     arguments = ["audit", "mnist", "--generator", f"--images={DIGITS}", "--samples=2", f"--out={tmp_path}"]
     assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
-    result = json.loads((tmp_path / "mnist.audit.json").read_text())
+    result = json.loads((tmp_path / "mnist.generator.audit.json").read_text())
     assert result["bundle"] == open_bundle("mnist", "generator").digest
-    assert f"{result['summary']['attacked_psnr_db']:.1f} dB" in (tmp_path / "mnist.audit.html").read_text()
+    assert f"{result['summary']['attacked_psnr_db']:.1f} dB" in (tmp_path / "mnist.generator.audit.html").read_text()
     with pytest.raises(InvalidInputError, match="for classifiers"):
         CliRunner().invoke(app, [*arguments, "--min-worst-case=1"], catch_exceptions=False)
     with pytest.raises(InvalidInputError, match="--steps is for classifiers"):

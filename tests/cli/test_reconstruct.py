@@ -44,3 +44,37 @@ def test_the_command_names_what_is_wrong(tmp_path, text, options, words):
     (tmp_path / "y.json").write_text(text)
     with pytest.raises(InvalidInputError, match=words):
         invoke(reconstruct, tmp_path / "y.json", *options)
+
+
+@pytest.fixture
+def two_vectors(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("y.npy", [[0.25], [0.75]])
+    np.save("matrix.npy", np.eye(1, 784, 400))
+    return "y.npy", "--operator", "matrix.npy"
+
+
+@pytest.mark.parametrize(
+    ("out", "words"),
+    [
+        *((name, "destroy the input") for name in ("y.npy", "matrix.npy", "soft.npy", "hard.npy")),
+        *((name, "not an earlier reconstruction") for name in ("other.npy", "x.png")),
+    ],
+)
+def test_neither_an_input_nor_another_file_is_replaced(tmp_path, two_vectors, out, words):
+    (tmp_path / "soft.npy").symlink_to("y.npy")
+    (tmp_path / "hard.npy").hardlink_to("y.npy")
+    np.save("other.npy", [1.0])
+    Image.new("L", (28, 28)).save("x-1.png")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(InvalidInputError, match=words):
+        invoke(reconstruct, *two_vectors, "--out", out)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(("out", "written"), [("x.npy", "x.npy"), ("x.png", "x-1.png")])
+def test_earlier_reconstructions_are_replaced(tmp_path, two_vectors, out, written):
+    invoke(reconstruct, *two_vectors, "--out", out, "--noise", 1)
+    earlier = (tmp_path / written).read_bytes()
+    invoke(reconstruct, *two_vectors, "--out", out)
+    assert (tmp_path / written).read_bytes() != earlier

@@ -6,7 +6,7 @@ import pytest
 from colorfast.errors import InvalidInputError
 from colorfast.images.datasets import open_dataset
 from colorfast.reconstruction import Reconstructor, random_mask
-from colorfast.reconstruction.training.run import GeneratorRecipe, calibrate, load_training_images
+from colorfast.reconstruction.training.run import GeneratorRecipe, calibrate, load_training_images, train_generator
 from tests.reconstruction.support import blobs
 
 
@@ -50,3 +50,8 @@ def test_unusable_training_options_are_refused(images):
         load_training_images(open_dataset(images, "train"), 64)
     with pytest.raises(InvalidInputError, match="at least 20 images"):
         load_training_images(open_dataset(images, "test"), None)
+
+
+def test_training_does_not_replace_its_images(images):
+    with pytest.raises(InvalidInputError, match="destroy the input"):
+        train_generator(images, images / "train", GeneratorRecipe())
