@@ -23,7 +23,7 @@ SAMPLING_RATES = (0.8, 0.6)
 
 def sweep(images: Path, network: Architecture, epochs: int, tuning_epochs: int, samples: int, device: str) -> list[Any]:
     """λ is chosen on held-out training images, and each generator is then measured on test images."""
-    learn, held = load_training_images(open_dataset(images, "train"), None)
+    learn, held = load_training_images(open_dataset(images, "train", need_labels=False), None)
     test = flat_tensor(sample_test_images(images, learn.shape[1:], samples), device)
     trainer = Trainer(flat_tensor(learn, device), flat_tensor(held, device), seed=0)
     start = trainer.warm_start(network, learn.shape[1:], epochs)

@@ -10,8 +10,9 @@ from benchmarks.timing import seconds
 from colorfast import Classifier
 from colorfast.arrays import Floats, Ints, to_unit
 from colorfast.bundle.classifier_spec import KEY
-from colorfast.images.datasets import Split, open_dataset
+from colorfast.images.datasets import open_dataset
 from colorfast.images.loading import load_pixels
+from colorfast.images.splits import Split
 from colorfast.reference_index.search import IndexData, ReferenceIndex, recall
 
 

@@ -14,8 +14,8 @@ from colorfast.bundle.classifier_spec import Threat
 from colorfast.bundle.storage import Bundle, open_bundle
 from colorfast.defense.pipeline import Defense
 from colorfast.errors import InvalidInputError
-from colorfast.images.datasets import read_image_file
 from colorfast.images.decode import normalise
+from colorfast.images.files import read_image_file
 from colorfast.images.labels import display_name
 from colorfast.models.device import Device, select_runtime
 from colorfast.models.runtime import Runtime

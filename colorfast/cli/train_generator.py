@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from colorfast.cli.options import DATA_HELP, DeviceOption
+from colorfast.cli.options import DeviceOption
 
 
 def generator(
-    images: Annotated[Path, typer.Option(help=DATA_HELP)],
+    images: Annotated[
+        Path, typer.Option(help="A folder of images, a folder of IDX files, or a CSV of paths. No labels are needed.")
+    ],
     out: Annotated[Path, typer.Option(help="The bundle's folder, whose name becomes the model's.")],
     network: Annotated[
         Literal["wide", "dense", "convolutional"] | None,

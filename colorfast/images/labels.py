@@ -1,16 +1,15 @@
 """Matching the data's class names to the model's outputs."""
 
-import json
 import re
 from collections import defaultdict
-from pathlib import Path
 
 from colorfast.errors import BuildError
-from colorfast.images.datasets import read_text
+from colorfast.images.files import composed
+from colorfast.images.labels_file import WORDNET_ID
+from colorfast.images.labels_file import read_labels as read_labels
+from colorfast.images.tables import plain_number
 
-_NUMBERED = re.compile(r"(\d+)(?:\s*[,;:=|\t]\s*|[.)]?\s+)(\S.*)")
-_HEADER = re.compile(r"(id|index|class_?id|output)\W+(name|label|class|class_?name)", re.IGNORECASE)
-WORDNET_LABEL = re.compile(r"(n\d{8})[\s,;:]+(.+)")
+WORDNET_LABEL = re.compile(rf"({WORDNET_ID})[\s,;:]+(.+)")
 
 
 def display_name(label: str) -> str:
@@ -18,51 +17,15 @@ def display_name(label: str) -> str:
     return match[2] if (match := WORDNET_LABEL.fullmatch(label)) else label
 
 
-def read_labels(path: Path, outputs: int) -> dict[int, str]:
-    """Names by output: one a line in order, `NUMBER name` lines for some or all, or JSON."""
-    text = read_text(path).strip()
-    labels = _from_json(path, text) if text.startswith(("[", "{")) else _from_lines(path, text, outputs)
-    if not labels or min(labels) < 0 or max(labels) >= outputs:
-        span = f"outputs {min(labels)} to {max(labels)}" if labels else "no outputs"
-        raise BuildError(f"{path} names {span}, and the model's are 0 to {outputs - 1}")
-    return labels
-
-
-def _from_json(path: Path, text: str) -> dict[int, str]:
-    try:
-        value = json.loads(text)
-        value = dict(enumerate(value)) if isinstance(value, list) else value.get("id2label", value)
-        if all(isinstance(number, int) for number in value.values()):
-            return {number: str(name) for name, number in value.items()}
-        return {int(key): " ".join(name) if isinstance(name, list) else name.strip() for key, name in value.items()}
-    except (ValueError, TypeError, AttributeError) as error:
-        raise BuildError(f"{path} is not a JSON list of names or a map between numbers and names: {error}") from error
-
-
-def _from_lines(path: Path, text: str, outputs: int) -> dict[int, str]:
-    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("# ")]
-    lines = lines[1:] if lines and _HEADER.fullmatch(lines[0]) else lines
-    numbered = {int(match[1]): match[2].strip('"') for line in lines if (match := _NUMBERED.fullmatch(line))}
-    # "20 km/h" is a name, not output 20, in a list that has a line for every output.
-    if len(numbered) == len(lines) and (len(lines) != outputs or max(numbered) <= outputs):
-        return numbered
-    if len(lines) != outputs:
-        raise BuildError(
-            f"{path} has {len(lines)} names and the model has {outputs} outputs; "
-            "give one name a line for each, or start every line with a different output number"
-        )
-    return {number: line.strip('"') for number, line in enumerate(lines)}
-
-
 def match_classes(class_names: list[str], labels: list[str]) -> list[int]:
     """The output for each class: by its label, a comma-separated synonym, its WordNet id, or else its number."""
     exact, loose = defaultdict(set), defaultdict(set)
     for output, label in enumerate(labels):
-        exact[label].add(output)
+        exact[composed(label)].add(output)
         wordnet = WORDNET_LABEL.fullmatch(label)
         for alias in (label, display_name(label), *display_name(label).split(","), *([wordnet[1]] if wordnet else [])):
             loose[_folded(alias)].add(output)
-    found = [exact.get(name) or loose.get(_folded(name), set()) for name in class_names]
+    found = [exact.get(composed(name)) or loose.get(_folded(name), set()) for name in class_names]
     if not all(found) and all(name.isdecimal() and int(name) < len(labels) for name in class_names):
         return [int(name) for name in class_names]
     for name, outputs in zip(class_names, found, strict=True):
@@ -78,7 +41,7 @@ def match_classes(class_names: list[str], labels: list[str]) -> list[int]:
 
 
 def _folded(name: str) -> str:
-    return " ".join(re.split(r"[\s_/-]+", name.casefold())).strip()
+    return " ".join(re.split(r"[\s_/-]+", composed(plain_number(name).casefold()))).strip()
 
 
 def _some(names: list[str]) -> str:

@@ -2,6 +2,7 @@ import struct
 import zlib
 
 import numpy as np
+from PIL import Image
 
 
 def chunk(kind, data):
@@ -17,3 +18,15 @@ def png(samples, depth, colour_type, transparent=None, size=None):
     key = chunk(b"tRNS", struct.pack(f">{len(transparent)}H", *transparent)) if transparent else b""
     body = chunk(b"IHDR", header) + key + chunk(b"IDAT", zlib.compress(data.tobytes())) + chunk(b"IEND", b"")
     return b"\x89PNG\r\n\x1a\n" + body
+
+
+def save(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (5 + len(name), 9), "white").save(root / name, "JPEG" if "jp" in name.lower() else "PNG")
+
+
+def listing(dataset):
+    return sorted(
+        (item.name, dataset.class_names[label]) for item, label in zip(dataset.items, dataset.labels, strict=True)
+    )

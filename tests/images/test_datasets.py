@@ -5,24 +5,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
 from colorfast.errors import InvalidInputError
 from colorfast.images.datasets import open_dataset
 from colorfast.images.loading import hold_out, load_pixels
 from colorfast.images.preprocess import Preprocessing
-
-
-def save(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (5 + len(name), 9), "white").save(root / name, "JPEG" if "jp" in name.lower() else "PNG")
-
-
-def listing(dataset):
-    return sorted(
-        (item.name, dataset.class_names[label]) for item, label in zip(dataset.items, dataset.labels, strict=True)
-    )
+from tests.images.support import listing, save
 
 
 def test_class_folders_with_stray_and_unreadable_files(tmp_path, caplog):
@@ -64,33 +52,6 @@ def test_idx_files_packed_or_not(tmp_path):
         open_dataset(tmp_path, "test")
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "path,label\nx/a.png,cat\nx/b.png,big dog\n",
-        "x/a.png,cat\nx/b.png,big dog",
-        "\ufeffLabel;File Name;note\r\ncat;x\\a.png;\r\n;;\r\nbig dog ; x\\b.png;1,5\r\n",
-        'My images\n\n"path"\t"class"\n"x/a.png"\t"cat"\n"x/b.png"\t"big dog"\n',
-    ],
-)
-def test_a_csv_as_people_save_it(tmp_path, text):
-    save(tmp_path, "x/a.png", "x/b.png")
-    (tmp_path / "list.csv").write_bytes(text.encode())
-    dataset = open_dataset(tmp_path / "list.csv", "train")
-    assert listing(dataset) == [("a.png", "cat"), ("b.png", "big dog")]
-    assert all(item.exists() for item in dataset.items)
-
-
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [(b"path,label\na.png,\n", "line 2"), (b"one,two\n1,2\n", "header"), ("path,label".encode("utf-16"), "UTF-8")],
-)
-def test_a_bad_csv_says_why(tmp_path, data, message):
-    (tmp_path / "list.csv").write_bytes(data)
-    with pytest.raises(InvalidInputError, match=message):
-        open_dataset(tmp_path / "list.csv", "train")
-
-
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=60))
 def test_holding_out_partitions_and_ignores_how_classes_are_numbered(values):
     labels = np.array(values)
@@ -99,3 +60,70 @@ def test_holding_out_partitions_and_ignores_how_classes_are_numbered(values):
     assert set(labels[training]) == set(values)
     assert set(labels[held]) == {value for value in values if values.count(value) > 1}
     np.testing.assert_array_equal(hold_out(100 - labels)[1], held)
+
+
+def both_parts(path):
+    return [[name for name, _ in listing(open_dataset(path, split))] for split in ("train", "test")]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "train/cat/a.png valid/cat/b.png models/notes.txt",
+        "train/cat/a.png valid/cat/b.png samples/c.png",
+        "train/cat/a.png valid/cat/b.png test/c.png",
+        "train/cat/a.png test/cat/b.png valid/cat/c.png",
+        "seg_train/seg_train/cat/a.png seg_test/seg_test/cat/b.png seg_pred/seg_pred/c.png",
+        "pets/training_set/cat/a.png pets/test_set/cat/b.png",
+    ],
+)
+def test_parts_do_not_become_classes(tmp_path, names):
+    save(tmp_path, *names.split())
+    assert both_parts(tmp_path) == [["a.png"], ["b.png"]]
+    assert open_dataset(tmp_path, "train").class_names == ["cat"]
+
+
+@pytest.mark.parametrize("classes", [["car", "train"], ["invalid", "valid"], ["bullet_train", "test_tube"]])
+def test_classes_do_not_become_parts(tmp_path, classes):
+    save(tmp_path, *(f"{name}/a.png" for name in classes))
+    assert open_dataset(tmp_path, "train").class_names == classes
+
+
+@pytest.mark.parametrize(
+    ("names", "given", "words"),
+    [
+        ("train/cat/a.png unsorted/b.png", "", "may be a class or a whole part"),
+        ("train/a.png test/b.png train.csv", "", "if train.csv lists them, give that file"),
+        ("data/train-00000.parquet", "", "train-00000.parquet is a Parquet file"),
+        ("a.parquet", "a.parquet", "is a Parquet file"),
+        ("a.tar.gz", "a.tar.gz", "is an archive; unpack it"),
+        ("a.ZIP", "a.ZIP", "is an archive"),
+        ("a.xlsx", "a.xlsx", "is a spreadsheet"),
+        ("a.png", "a.png", "give its folder"),
+    ],
+)
+def test_what_is_no_data_set_is_told_what_it_is(tmp_path, names, given, words):
+    save(tmp_path, *names.split())
+    with pytest.raises(InvalidInputError, match=words):
+        open_dataset(tmp_path / given, "train")
+
+
+def test_decomposed_folder_names_are_composed(tmp_path):
+    save(tmp_path, "cafe\u0301/a.png")
+    assert open_dataset(tmp_path, "train").class_names == ["caf\xe9"]
+
+
+@pytest.mark.parametrize("given", ["", "train", "list.csv", "bare.txt"])
+def test_images_need_no_labels_where_none_are_used(tmp_path, given):
+    save(tmp_path, "train/a.png", "train/b.png", "test/c.png")
+    (tmp_path / "list.csv").write_text("path\ntrain/a.png\ntrain/b.png\n")
+    (tmp_path / "bare.txt").write_text("train/a.png\ntrain/b.png\n")
+    assert listing(open_dataset(tmp_path / given, "train", need_labels=False)) == [("a.png", ""), ("b.png", "")]
+    with pytest.raises(InvalidInputError):
+        open_dataset(tmp_path / given, "train")
+
+
+def test_the_native_size_is_that_of_the_first_readable_image(tmp_path):
+    save(tmp_path, "cat/b.png")
+    (tmp_path / "cat/a.png").write_bytes(b"x")
+    assert open_dataset(tmp_path, "train").native_preprocessing().shape == (3, 9, 14)

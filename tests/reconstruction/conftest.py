@@ -53,9 +53,9 @@ def operator(request, random):
 def images(tmp_path_factory):
     folder = tmp_path_factory.mktemp("images")
     for seed, (split, count) in enumerate({"train": 200, "test": 8}.items()):
-        (folder / split / "blob").mkdir(parents=True)
+        (folder / split).mkdir()
         for number, image in enumerate(blobs(count, seed)):
-            Image.fromarray(np.uint8(255 * image).transpose(1, 2, 0)).save(folder / split / "blob" / f"{number}.png")
+            Image.fromarray(np.uint8(255 * image).transpose(1, 2, 0)).save(folder / split / f"{number}.png")
     return folder
 
 

@@ -90,14 +90,14 @@ def standard_operators(shape: Shape) -> dict[str, Operator]:
 def sample_test_images(images: Path, shape: Shape, samples: int) -> Pixels:
     if samples < 2:
         raise InvalidInputError(f"a generator is audited on at least 2 images, not {samples}")
-    dataset = open_dataset(images, "test")
+    dataset = open_dataset(images, "test", need_labels=False)
     chosen = np.random.default_rng(SEED).permutation(len(dataset))[:samples]
     return load_pixels(dataset, Preprocessing(*shape), chosen).pixels
 
 
 def linear_prior(images: Path, shape: Shape, test: Pixels) -> GaussianPrior:
     """From the training part of `images`, less any image that is also being tested."""
-    training = load_pixels(open_dataset(images, "train"), Preprocessing(*shape)).pixels
+    training = load_pixels(open_dataset(images, "train", need_labels=False), Preprocessing(*shape)).pixels
     tested = {image.tobytes() for image in test}
     others = training[[image.tobytes() not in tested for image in training]]
     if not len(others):

@@ -78,7 +78,7 @@ class GeneratorRecipe:
 
 def train_generator(images: Path, out: Path, recipe: GeneratorRecipe, device: str = "cpu") -> Bundle:
     """A run that was stopped goes on from its checkpoints when it is given the same images and recipe."""
-    dataset = open_dataset(images, "train")
+    dataset = open_dataset(images, "train", need_labels=False)
     learn, held = load_training_images(dataset, recipe.size)
     shape: Shape = learn.shape[1:]
     network: Architecture = recipe.network or ("wide" if shape[0] == 1 else "convolutional")

@@ -4,7 +4,7 @@ import hashlib
 import re
 
 from colorfast.errors import InvalidInputError
-from colorfast.images.datasets import read_text
+from colorfast.images.files import read_text
 from colorfast.service.engine.errors import UnauthorisedError
 from colorfast.service.settings import Settings
 

@@ -47,9 +47,9 @@ def test_unusable_training_options_are_refused(images):
         with pytest.raises(InvalidInputError):
             GeneratorRecipe(**options)
     with pytest.raises(InvalidInputError, match="--size from 4 to 36"):
-        load_training_images(open_dataset(images, "train"), 64)
+        load_training_images(open_dataset(images, "train", need_labels=False), 64)
     with pytest.raises(InvalidInputError, match="at least 20 images"):
-        load_training_images(open_dataset(images, "test"), None)
+        load_training_images(open_dataset(images, "test", need_labels=False), None)
 
 
 def test_training_does_not_replace_its_images(images):
