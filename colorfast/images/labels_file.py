@@ -35,7 +35,8 @@ def read_labels(path: Path, outputs: int) -> dict[int, str]:
     else:
         text = re.sub(r"(?m)^# .*", "", text)
         tables = (_from_table(path, rows, outputs) for rows in readings(path, text))
-        labels = next((table for table in tables if table), None) or _from_lines(path, text, outputs)
+        table = next(filter(None, tables), None)
+        labels = table or _from_lines(path, text, outputs)
     if not labels or min(labels) < 0 or max(labels) >= outputs:
         span = f"outputs {min(labels)} to {max(labels)}" if labels else "no outputs"
         raise BuildError(f"{path} names {span}, and the model's are 0 to {outputs - 1}")
