@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from colorfast.bundle.classifier_spec import KeyKind, Threat
 from colorfast.service.engine.core import MAX_IMAGES
+from colorfast.service.engine.policy import Withheld
 from colorfast.service.settings import Reason
 
 EXAMPLE_IMAGE = (
@@ -67,7 +68,7 @@ class Classification(BaseModel):
         description="The protected model sees a class that has no references, which the label can never be.",
         examples=[False],
     )
-    withheld: Reason | None = Field(default=None, description="Why the operator's policy gives this image no label.")
+    withheld: Withheld | None = Field(default=None, description="The flag for which the operator gives no label.")
     filename: str | None = Field(default=None, description="Of a multipart file.")
 
 

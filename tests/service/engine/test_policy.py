@@ -1,11 +1,15 @@
 """What the operator forbids is forbidden on every protocol."""
 
 import base64
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from colorfast.service.engine.policy import Policy
+from colorfast.service.http.schemas import Classification
+from colorfast.service.settings import Settings
 from tests.service.rig import IMAGES, MEASURED, metric, variant
 from tests.support import SAMPLES, Server, encoded
 
@@ -93,3 +97,16 @@ def test_labels_are_withheld_on_every_protocol(tmp_path, touchy, reason):
         assert undefended_statuses(server, "touchy") == {403}
         tiny = server.post("/classify?epsilon=1e-9", content=image)
         assert tiny.status_code == (403 if reason == "uncertified" else 200)
+
+
+def test_withheld_names_the_flag_that_fired(classifier):
+    policy, answer = Policy(Settings(withhold=["unfamiliar"])), classifier.classify(IMAGES[0])
+    for far, outside, reason in [
+        (False, True, "outside_references"),
+        (True, False, "unfamiliar"),
+        (True, True, "unfamiliar"),
+        (False, False, None),
+    ]:
+        released = policy.released(replace(answer, unfamiliar=far, outside_references=outside))
+        assert (released.get("withheld"), released["label"]) == (reason, None if reason else answer.label)
+        assert Classification(**released).withheld == reason

@@ -59,7 +59,8 @@ function classify(file, truth) {
 
 function findings(answer, truth) {
   const lines = [];
-  if (answer.withheld) lines.push([`Withheld by this server, as the image is ${answer.withheld}`, "bad"]);
+  const reason = answer.withheld === "outside_references" ? "of a class that has no references" : answer.withheld;
+  if (reason) lines.push([`Withheld by this server, as the image is ${reason}`, "bad"]);
   else if (truth) lines.push(answer.label === truth ? ["Right", "good"] : [`Wrong: the true label is ${truth}`, "bad"]);
   if (!answer.defended) return [...lines, ["The protected model on its own"]];
   if (answer.certified_epsilon) {
