@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+from colorfast.service.scratch import METRICS_VARIABLE
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
@@ -14,7 +14,7 @@ REQUESTS = Counter("colorfast_requests", "Requests answered.", ["route", "status
 REQUEST_SECONDS = Histogram("colorfast_request_seconds", "Time to answer.", ["route"], buckets=_SECONDS)
 STAGE_SECONDS = Histogram(
     "colorfast_stage_seconds",
-    "Time in a stage: upload and decode for a request, classify and reconstruct for a batch.",
+    "Time in a stage: upload, decode and prepare for a request, classify and reconstruct for a batch.",
     ["stage"],
     buckets=_SECONDS,
 )
@@ -45,7 +45,7 @@ RELOADS.labels("failed")  # Prometheus sees no increase in a counter that first 
 
 def exposition() -> bytes:
     """Of all workers, whichever one is asked."""
-    if SHARED_FOLDER not in os.environ:
+    if METRICS_VARIABLE not in os.environ:
         return generate_latest(REGISTRY)
     registry = CollectorRegistry()
     multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
@@ -54,8 +54,8 @@ def exposition() -> bytes:
 
 def forget_dead_workers() -> None:
     """A killed worker cannot take its gauges away, so the next one to start does."""
-    if SHARED_FOLDER in os.environ:
-        for file in Path(os.environ[SHARED_FOLDER]).glob("gauge_live*.db"):
+    if METRICS_VARIABLE in os.environ:
+        for file in Path(os.environ[METRICS_VARIABLE]).glob("gauge_live*.db"):
             pid = int(file.stem.rpartition("_")[2])
             try:
                 os.kill(pid, 0)

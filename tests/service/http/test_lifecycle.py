@@ -15,7 +15,7 @@ from tests.service.rig import (
     refuses_connections,
     response_on,
 )
-from tests.support import wait_until
+from tests.support import Server, run, wait_until
 
 
 def request(number):
@@ -64,3 +64,22 @@ def test_sigterm_drains_with_nothing_lost(tmp_path, answers, workers):
             assert (answer, headers["connection"]) == (answers[number], "close")
         assert server.process.wait(60) == 0
     assert list(scratch.glob("colorfast-*")) == []
+
+
+def test_a_start_removes_the_scratch_of_a_killed_server_and_no_other_folder(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (scratch / "colorfast-serve-notes").mkdir()
+
+    def folders():
+        return set(scratch.glob("colorfast-*"))
+
+    def start_and_fail():
+        assert run("serve", "absent", TMPDIR=str(scratch)).returncode == 1
+
+    others = folders()
+    with Server(tmp_path, "mnist", "--only", "classify", TMPDIR=str(scratch)) as server:
+        start_and_fail()
+        server.process.kill()
+    assert len(folders() - others) == 1
+    start_and_fail()
+    assert folders() == others
