@@ -22,6 +22,7 @@ import aiohttp
 import orjson
 import uvloop
 
+from benchmarks.load import cpu_seconds
 from benchmarks.load import load as wrk
 from colorfast import Classifier
 from tests.service.rig import IMAGES, Redis, metric, resident_mib
@@ -31,6 +32,8 @@ OVERLOAD = 10
 # With one image a request, the machine that runs the server could not also offer ten times its capacity.
 IMAGES_A_REQUEST = 50
 FLAT_MIB = 20
+USEFUL_SHARE = 0.75
+"""Of capacity, under overload. Both count answers for each CPU second of the server, not by the clock."""
 
 Finding = tuple[str, bool]
 """A line of the report, and whether it is as promised."""
@@ -70,26 +73,27 @@ class Load:
             polite = response.status in (429, 503) and "retry-after" in response.headers
             self.outcomes["refused" if polite else str(response.status)] += 1
 
-    async def capacity(self, seconds: float) -> float:
-        """Requests a second, from clients that each wait for their answer."""
-        started = time.monotonic()
+    async def capacity(self, pid: int, seconds: float) -> tuple[float, float]:
+        """Requests a second, and for each CPU second of the server, from clients that each wait for their answer."""
+        started, used = time.monotonic(), cpu_seconds(pid)
 
         async def client() -> None:
             while time.monotonic() < started + seconds:
                 await self.send()
 
         await asyncio.gather(*(client() for _ in range(8)))
-        rate = self.outcomes["right"] / (time.monotonic() - started)
-        del self.outcomes["right"], self.waits[:]
-        return rate
+        answered = self.outcomes.pop("right")
+        self.waits.clear()
+        return answered / (time.monotonic() - started), answered / (cpu_seconds(pid) - used)
 
-    async def offer(self, rate: float, seconds: float) -> None:
-        """On a schedule, whatever the server does."""
+    async def offer(self, rate: float, seconds: float) -> float:
+        """On a schedule, whatever the server does. Gives the time that the sending took."""
         started = time.monotonic()
         async with asyncio.TaskGroup() as requests:
             for number in range(round(rate * seconds)):
                 await asyncio.sleep(max(started + number / rate - time.monotonic(), 0))
                 requests.create_task(self.send())
+            return time.monotonic() - started
 
 
 async def overload(server: Server, seconds: float) -> list[Finding]:
@@ -97,8 +101,8 @@ async def overload(server: Server, seconds: float) -> list[Finding]:
     probes: list[tuple[bool, float]] = []
     async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0)) as session:
         load = Load(session)
-        capacity = await load.capacity(min(seconds, 5))
-        started = time.monotonic()
+        capacity, per_cpu_second = await load.capacity(server.process.pid, min(seconds, 5))
+        used = cpu_seconds(server.process.pid)
         offering = asyncio.create_task(load.offer(OVERLOAD * capacity, seconds))
         while not offering.done():
             for probe in ("live", "ready"):
@@ -107,17 +111,17 @@ async def overload(server: Server, seconds: float) -> list[Finding]:
                     probes.append((response.ok, time.monotonic() - asked))
             memory.append(resident_mib(server))
             await asyncio.wait([offering], timeout=0.25)
-        await offering
-    elapsed, outcomes = time.monotonic() - started, load.outcomes
+    elapsed, outcomes = offering.result(), load.outcomes
     times = outcomes.total() / elapsed / capacity
+    useful = outcomes["right"] / (cpu_seconds(server.process.pid) - used) / per_cpu_second
     quarter = len(memory) // 4
     early, late = max(memory[: 2 * quarter]), max(memory[-quarter:])
     slowest = max(wait for _, wait in probes)
     return [
-        (f"capacity: {capacity:.0f} requests a second of {IMAGES_A_REQUEST} images", True),
+        (f"capacity: {capacity:.0f} requests of {IMAGES_A_REQUEST} images a second", True),
         (f"offered: {times:.1f} times that for {elapsed:.0f} s", times > 0.9 * OVERLOAD),
         (f"outcomes: {dict(outcomes)}", set(outcomes) == {"right", "refused"}),
-        (f"answered: {outcomes['right'] / elapsed / capacity:.0%} of capacity", True),
+        (f"answered: {useful:.0%} of capacity, for each CPU second of the server", useful >= USEFUL_SHARE),
         (f"wait for an answer: median {statistics.median(load.waits):.2f} s, longest {max(load.waits):.2f} s", True),
         (f"probes: {len(probes)}, the slowest in {slowest:.2f} s", all(ok for ok, _ in probes) and slowest < 5),
         (f"memory: at most {early:.0f} MiB in the first half, {late:.0f} in the last quarter", late < early + FLAT_MIB),
@@ -146,14 +150,15 @@ def redis_faults(folder: Path, seconds: int) -> Iterator[Finding]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--overload-seconds", type=int, default=60)
-    parser.add_argument("--redis-seconds", type=int, default=8)
+    parser.add_argument("--redis-seconds", type=int, default=8, help="0 leaves the Redis faults out")
     options = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory() as folder:
         with Server(Path(folder), "mnist") as server:
             findings = uvloop.run(overload(server, options.overload_seconds))
-        findings += redis_faults(Path(folder), options.redis_seconds)
+        if options.redis_seconds:
+            findings += redis_faults(Path(folder), options.redis_seconds)
     for line, kept in findings:
         print(line if kept else f"{line}  <- NOT AS PROMISED")
     sys.exit(not all(kept for _, kept in findings))

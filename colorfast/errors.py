@@ -1,12 +1,21 @@
 """Errors that a user can act on. Each carries the HTTP status that the server answers it with."""
 
+from collections.abc import Sized
 from typing import Any
+
+MAX_FIELDS = 32
 
 
 def explain(invalid: Any) -> str:
     """A pydantic or FastAPI validation error in one line: the first few fields at fault, without their values."""
     problems = invalid.errors()[:3]
     return "; ".join(f"{'.'.join(map(str, problem['loc'])) or 'input'}: {problem['msg']}" for problem in problems)
+
+
+def check_field_count(fields: Sized, name: str) -> None:
+    """Comes before a model that forbids unknown fields, since pydantic would make an error for every one."""
+    if len(fields) > MAX_FIELDS:
+        raise TooLargeError(f"{name} has {len(fields):,} fields, and the limit is {MAX_FIELDS}")
 
 
 class ColorfastError(Exception):

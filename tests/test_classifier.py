@@ -63,11 +63,11 @@ def test_the_command_answers_the_good_files_and_names_the_bad(classifier, tmp_pa
     assert seven == {"file": str(SEVEN), **classifier.classify(SEVEN).to_dict()}
 
 
-def test_serving_does_not_import_pytorch():
+def test_serving_does_not_import_pytorch(tmp_path):
     program = (
-        "import pathlib, sys, tempfile, colorfast.cli\n"
+        "import pathlib, sys, colorfast.cli\n"
         "import colorfast.service.http.app as app, colorfast.service.settings as settings\n"
-        "app.create_app(app.Engine(settings.Settings(device='cpu'), pathlib.Path(tempfile.gettempdir())))\n"
+        "app.create_app(app.Engine(settings.Settings(device='cpu'), pathlib.Path(sys.argv[1])))\n"
         "sys.exit(' '.join({'torch', 'scipy', 'matplotlib'} & sys.modules.keys()) or 0)"
     )
-    subprocess.run([sys.executable, "-c", program], check=True)
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

@@ -1,5 +1,6 @@
 """`colorfast serve`"""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -30,7 +31,7 @@ def serve(
     require_bundles: Annotated[bool | None, Option(help="Refuse to fall back on the demo bundles.")] = None,
     queue_size: Annotated[int | None, Option(help="Waiting items for each API key.", show_default="1024")] = None,
     upload_mib: Annotated[int | None, Option(help="Bodies in memory for each API key.", show_default="256")] = None,
-    cache_mib: Annotated[int | None, Option(help="Each model's cache in front of Redis.", show_default="64")] = None,
+    cache_mib: Annotated[int | None, Option(help="Each model's cache of statistics.", show_default="64")] = None,
     timeout: Annotated[float | None, Option(help="A request's deadline in seconds.", show_default="30")] = None,
     log_level: Annotated[Literal["debug", "info", "warning", "error"] | None, Option(show_default="info")] = None,
 ) -> None:
@@ -38,6 +39,8 @@ def serve(
     options = given(locals())
     if withhold:
         options["withhold"] = ",".join(withhold)
+    # NumPy reads this on import. Every core already has a batch, and its own threads would spin waiting for one.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from pydantic import ValidationError
 
     from colorfast.service.http import server

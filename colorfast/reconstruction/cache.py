@@ -25,15 +25,15 @@ class Cache(Generic[Value]):
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """Values are made one at a time, which bounds the scratch memory too. A hit never waits for that."""
-        if (value := self._find(key)) is not None:
+        if (value := self.find(key)) is not None:
             return value
         with self._making:
-            if (value := self._find(key)) is None:
+            if (value := self.find(key)) is None:
                 value = make()
                 with self._lock:
                     self._values[key] = value
             return value
 
-    def _find(self, key: Hashable) -> Value | None:
+    def find(self, key: Hashable) -> Value | None:
         with self._lock:
             return self._values.get(key)

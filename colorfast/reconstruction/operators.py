@@ -3,6 +3,7 @@
 import hashlib
 import io
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -20,7 +21,7 @@ from pydantic import (
 )
 
 from colorfast.arrays import Doubles, Ints
-from colorfast.errors import InvalidInputError, TooLargeError
+from colorfast.errors import InvalidInputError, TooLargeError, check_field_count
 from colorfast.reconstruction.measurements import MAX_MAGNITUDE, MAX_VALUES, as_table, read_document
 from colorfast.reconstruction.spec import Shape
 
@@ -206,6 +207,8 @@ _ADAPTER: TypeAdapter[Operator] = TypeAdapter(Operator)
 
 def parse_operator(description: Any) -> Operator:
     """An operator, or its description as a dictionary."""
+    if isinstance(description, Mapping):
+        check_field_count(description, "the operator")
     try:
         return _ADAPTER.validate_python(description)
     except ValidationError as error:

@@ -83,12 +83,7 @@ class Prepared:
 
     def check(self, measurements: ArrayLike) -> Doubles:
         """One vector or many as `[count, length]`, or an error that says what is wrong with them."""
-        table = as_table(measurements, "the measurements")
-        if table.shape[1] != self.length:
-            raise InvalidInputError(
-                f"length mismatch: the operator takes {self.length} measurements, and a vector has {table.shape[1]}"
-            )
-        return table
+        return as_vectors(measurements, self.length)
 
     def coefficients(self, measurements: Doubles) -> Floats:
         return self.sensing.coefficients(measurements).clip(-MAX_COEFFICIENT, MAX_COEFFICIENT).astype(np.float32)
@@ -128,6 +123,10 @@ class Reconstructor:
             raise InvalidInputError(f"the noise is a standard deviation: finite and 0 or more, not {noise!r}")
         return self.cache.get((parsed.id, float(noise)), lambda: self._prepare(parsed, float(noise)))
 
+    def recall(self, operator: Operator, noise: float = 0.0) -> Prepared | None:
+        """What `prepare` would give, if that needs no work."""
+        return self.cache.find((operator.id, float(noise)))
+
     def _prepare(self, operator: Operator, noise: float) -> Prepared:
         sensing = decompose(operator, self.shape, noise)
         plan = self.solver.plan(sensing.basis, sensing.variance.astype(np.float32))
@@ -153,6 +152,15 @@ class Reconstructor:
                 Reconstruction(pixels["refined"], self.shape, stages["refined"], stages, pixels, misfit, fits)
             )
         return answers
+
+
+def as_vectors(measurements: ArrayLike, length: int) -> Doubles:
+    table = as_table(measurements, "the measurements")
+    if table.shape[1] != length:
+        raise InvalidInputError(
+            f"length mismatch: the operator takes {length} measurements, and a vector has {table.shape[1]}"
+        )
+    return table
 
 
 def _on_host(runtime: Runtime, path: Path) -> Graph:

@@ -10,11 +10,12 @@ import numpy as np
 import redis
 from cachetools import LRUCache
 from redis.backoff import NoBackoff
+from redis.exceptions import ClusterCrossSlotError, ClusterDownError
 from redis.retry import Retry
 
 from colorfast.arrays import Floats, Ints
 from colorfast.errors import InvalidInputError
-from colorfast.reference_index.statistics import StatisticsFile
+from colorfast.reference_index.statistics import CheckedRows
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,10 @@ PATIENT_SECONDS = 2.0
 PROBE_SECONDS = 1.0
 ENTRY_SECONDS = 7 * 24 * 3600
 PENDING_WRITES = 16
+
+_PROBE_KEYS = "colorfast:probe:0", "colorfast:probe:1"
+"""In different hash slots, so that whatever would refuse a batch's MGET refuses the probe too."""
+_CLUSTER = "Redis Cluster is not supported; name a single Redis server, or a proxy that takes MGET across slots"
 
 
 class SharedCache:
@@ -46,7 +51,10 @@ class SharedCache:
         self._on_state = on_state
         self.up: bool | None = None
         self._writes: queue.Queue[dict[str, bytes] | None] = queue.Queue(PENDING_WRITES)
+        self._problem: str | None = None
         self.write({})
+        if self._problem == _CLUSTER:
+            raise InvalidInputError(_CLUSTER)
         self._thread = threading.Thread(target=self._work, name="redis", daemon=True)
         self._thread.start()
 
@@ -70,14 +78,14 @@ class SharedCache:
         """Whether all were stored. A Redis that is full still counts as up, since it can be read."""
         try:
             with self._patient.pipeline(transaction=False) as pipeline:
-                pipeline.ping()
+                pipeline.exists(*_PROBE_KEYS)
                 for key, value in entries.items():
                     pipeline.set(key, value, ex=ENTRY_SECONDS)
-                pong, *stored = pipeline.execute(raise_on_error=False)
+                probed, *stored = pipeline.execute(raise_on_error=False)
         except Exception as error:
             self._set_state(error)
             return False
-        self._set_state(pong if isinstance(pong, Exception) else None)
+        self._set_state(probed if isinstance(probed, Exception) else None)
         return all(result is True for result in stored)
 
     def write_later(self, entries: dict[str, bytes]) -> None:
@@ -96,12 +104,17 @@ class SharedCache:
                 self.write({})
 
     def _set_state(self, error: Exception | None) -> None:
+        self._problem = None if error is None else _describe(error)
         if self.up != (up := error is None):
             self.up = up
             self._on_state(up)
-            log.log(
-                logging.INFO if up else logging.WARNING, "Redis is %s", "up" if up else f"down: {type(error).__name__}"
-            )
+            log.log(logging.INFO if up else logging.WARNING, "Redis is %s", "up" if up else f"down: {self._problem}")
+
+
+def _describe(error: Exception) -> str:
+    """Never the message, which may hold an address or a password."""
+    clustered = isinstance(error, ClusterCrossSlotError | ClusterDownError) or "in cluster mode" in str(error)
+    return _CLUSTER if clustered else type(error).__name__
 
 
 class CachedStatistics:
@@ -109,7 +122,7 @@ class CachedStatistics:
 
     def __init__(
         self,
-        file: StatisticsFile,
+        file: CheckedRows,
         digest: str,
         shared: SharedCache | None,
         memory_bytes: int,
@@ -117,33 +130,34 @@ class CachedStatistics:
     ) -> None:
         self._file, self._shared, self._on_hits = file, shared, on_hits
         self._prefix = f"colorfast:statistics:{digest}:"
-        self._memory: LRUCache[int, bytes] = LRUCache(memory_bytes // file.rows[0].nbytes)
+        self._memory: LRUCache[int, bytes] = LRUCache(memory_bytes // file.row_bytes)
         self._lock = threading.Lock()
 
     def fetch(self, references: Ints) -> Floats:
-        if self._shared is None:  # The file's pages are already the operating system's memory cache.
-            self._on_hits("file", len(references))
-            return self._file.fetch(references)
         wanted = references.tolist()
-        with self._lock:
-            rows = {reference: self._memory[reference] for reference in wanted if reference in self._memory}
-        missing = list(set(wanted) - rows.keys())
-        self._on_hits("memory", len(wanted) - len(missing))
-        if missing:
-            rows |= self._load(missing, self._shared)
+        if self._shared is None and self._file.copied:
+            rows = {reference: self._file.read(reference) for reference in wanted}
+            self._on_hits("file", len(wanted))
+        else:
+            with self._lock:
+                rows = {reference: self._memory[reference] for reference in wanted if reference in self._memory}
+            missing = list(set(wanted) - rows.keys())
+            self._on_hits("memory", len(wanted) - len(missing))
+            rows |= self._load(missing) if missing else {}
         return np.frombuffer(bytearray().join(rows[reference] for reference in wanted), "<f4").reshape(len(wanted), -1)
 
-    def _load(self, references: list[int], shared: SharedCache) -> dict[int, bytes]:
+    def _load(self, references: list[int]) -> dict[int, bytes]:
         keys = [f"{self._prefix}{reference}" for reference in references]
+        found = self._shared.read(keys) if self._shared else [None] * len(keys)
         rows, absent = {}, {}
-        for reference, key, data in zip(references, keys, shared.read(keys), strict=True):
+        for reference, key, data in zip(references, keys, found, strict=True):
             if not isinstance(data, bytes) or not self._file.matches(reference, data):
-                absent[key] = data = self._file.rows[reference].tobytes()
+                absent[key] = data = self._file.read(reference)
             rows[reference] = data
         self._on_hits("redis", len(rows) - len(absent))
-        if absent:
-            self._on_hits("file", len(absent))
-            shared.write_later(absent)
+        self._on_hits("file", len(absent))
+        if absent and self._shared:
+            self._shared.write_later(absent)
         if self._memory.maxsize:
             with self._lock:
                 self._memory.update(rows)

@@ -64,7 +64,8 @@ class IndexData:
 
     @classmethod
     def open(cls, bundle: Bundle) -> Self:
-        return cls(*(np.load(bundle.file(f"index-{field.name}.npy"), mmap_mode="r") for field in fields(cls)))
+        """Read, not mapped: a file that is overwritten meanwhile would kill a server with SIGBUS."""
+        return cls(*(np.load(bundle.file(f"index-{field.name}.npy")) for field in fields(cls)))
 
 
 class ReferenceIndex:

@@ -1,20 +1,23 @@
-"""The references' layer statistics: one row each, memory-mapped from the bundle."""
+"""The references' layer statistics: one row each, in a file of the bundle."""
 
 import hashlib
-import shutil
+import os
+import weakref
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Protocol
 
 import numpy as np
 
 from colorfast.arrays import Floats, Ints
 from colorfast.bundle.storage import Bundle
+from colorfast.errors import BundleError
 
 ROWS = "statistics.npy"
 ROW_DIGESTS = "statistics-digests.npy"
+COPIED_BYTES = 64 * 2**20
+"""A server keeps statistics up to this size in its own memory."""
 _DIGEST_BYTES = 16
 
 
@@ -24,16 +27,44 @@ class Statistics(Protocol):
 
 
 class StatisticsFile:
-    """With `private`, a temporary copy is mapped, so that copying a new bundle over this one cannot change its rows."""
+    """Memory-mapped, so the file must not be written to meanwhile."""
 
-    def __init__(self, bundle: Bundle, private: bool = False) -> None:
-        with NamedTemporaryFile() if private else nullcontext() as copy:
-            path = shutil.copyfile(bundle.file(ROWS), copy.name) if copy else bundle.file(ROWS)
-            self.rows: Floats = np.asarray(np.load(path, mmap_mode="r"))
-        self._digests = np.load(bundle.file(ROW_DIGESTS))
+    def __init__(self, bundle: Bundle) -> None:
+        self.rows: Floats = np.asarray(np.load(bundle.file(ROWS), mmap_mode="r"))
 
     def fetch(self, references: Ints) -> Floats:
         return self.rows[references]
+
+
+class OverwrittenError(BundleError):
+    status = 503
+
+
+class CheckedRows:
+    """The rows as they were built, or an error, whatever is done to the file meanwhile.
+
+    A mapping would show another bundle's rows once that is copied over this one, or kill the process with SIGBUS.
+    """
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._name, self._digests = bundle.name, np.load(bundle.file(ROW_DIGESTS))
+        with bundle.file(ROWS).open("rb") as file:
+            np.lib.format.read_magic(file)
+            (count, size), _, dtype = np.lib.format.read_array_header_1_0(file)
+            self.row_bytes, self._start = size * dtype.itemsize, file.tell()
+            self.copied = count * self.row_bytes <= COPIED_BYTES
+            self._copy = file.read() if self.copied else b""
+            self._descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self, reference: int) -> bytes:
+        offset = reference * self.row_bytes
+        if self.copied:
+            return self._copy[offset : offset + self.row_bytes]
+        with suppress(OSError):
+            if self.matches(reference, data := os.pread(self._descriptor, self.row_bytes, self._start + offset)):
+                return data
+        raise OverwrittenError(f"the statistics of {self._name} are being overwritten or cannot be read; try again")
 
     def matches(self, reference: int, data: bytes) -> bool:
         """Whether `data` is that reference's row, without reading the row."""

@@ -50,7 +50,7 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:
-        if not (_is_loopback(self.host) or self.has_api_keys or self.allow_anonymous):
+        if not (is_loopback(self.host) or self.has_api_keys or self.allow_anonymous):
             raise InvalidInputError(
                 f"{self.host} can be reached from other machines, so it needs an API key: set COLORFAST_API_KEYS to "
                 "NAME:SECRET, give --api-keys-file, or say --allow-anonymous"
@@ -60,7 +60,7 @@ class Settings(BaseSettings):
         return self
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

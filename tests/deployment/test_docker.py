@@ -78,5 +78,6 @@ def test_the_stacks_commands_serve(services, tmp_path, answers):
         gateway, sidecar = start(services["gateway"]), start(services["sidecar"])
         assert gateway.post("/classify", content=IMAGES[0]).json() == answers[0]
         assert "classification" in sidecar.post("/reconstruct?classify=true", json=MEASURED).json()
+        assert gateway.get("/metrics", headers={"host": "gateway:8000"}).is_success
         assert gateway.post("/reconstruct", json=MEASURED).status_code == 404
         assert metric(gateway, "redis_up") == metric(sidecar, "redis_up") == 1

@@ -118,7 +118,8 @@ def test_two_gateways_and_a_sidecar_serve_on_one_redis(builds, tmp_path, answers
             (command, *arguments), variables = as_process(objects, container, tmp_path, store.port)
             server = stack.enter_context(Server(tmp_path, *arguments, **variables))
             probes = [container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "readiness", "liveness")]
-            assert (command, {server.get(path).status_code for path in probes}) == ("serve", {200})
+            as_kubelet = {"host": "10.1.2.3:8000"}
+            assert (command, {server.get(path, headers=as_kubelet).status_code for path in probes}) == ("serve", {200})
             assert (server.get("/").status_code, server.get("/models").status_code) == (404, 401)
             server.client.headers["x-api-key"] = "secret"
             return server

@@ -17,6 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 import redis
@@ -26,6 +27,7 @@ from redis.retry import Retry
 
 from colorfast import Classifier
 from colorfast.bundle.draft import Draft
+from colorfast.reference_index.statistics import StatisticsFile, write_statistics
 from tests.support import DIGITS, Server, free_port, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -62,6 +64,34 @@ def variant(classifier, out, **changes):
     return Classifier(draft.publish())
 
 
+def enlarged(classifier, out, size, copies=1):
+    """The bundle with `size` bytes of statistics: each reference `copies` times, its row padded with noise."""
+    draft, random = Draft(out, {}), np.random.default_rng(0)
+    shutil.copytree(classifier.bundle.path, draft.folder, dirs_exist_ok=True)
+    rows = np.tile(StatisticsFile(classifier.bundle).rows, (copies, 1))
+    padding = random.random(size // 4 // len(rows) - rows.shape[1], np.float32)
+    padded = (np.concatenate([row, padding]) for row in rows)
+    write_statistics(draft.folder, padded, len(rows), rows.shape[1] + len(padding))
+    if copies > 1:
+        keys, cells = (np.load(draft.folder / f"index-{name}.npy") for name in ("keys", "cells"))
+        keys = np.tile(keys, (copies, 1))
+        np.save(draft.folder / "index-keys.npy", keys + random.normal(0, keys.std() / 10, keys.shape).astype("<f4"))
+        np.save(draft.folder / "index-cells.npy", np.tile(cells, copies))
+    draft.seal("classifier", classifier.spec, {})
+    return draft.publish()
+
+
+@contextmanager
+def limited(server, resource, limit):
+    process = psutil.Process(server.process.pid)
+    before = process.rlimit(resource)
+    process.rlimit(resource, (limit, before[1]))
+    try:
+        yield
+    finally:
+        process.rlimit(resource, before)
+
+
 def metric(server, name, **labels):
     """The sum of the samples that have these labels."""
     families = text_string_to_metric_families(server.get("/metrics").text)
@@ -89,7 +119,9 @@ def connect(server, data=b""):
 
 
 def head(length, *headers, path="/classify"):
-    return "\r\n".join([f"POST {path} HTTP/1.1", "Host: test", f"Content-Length: {length}", *headers, "", ""]).encode()
+    return "\r\n".join(
+        [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *headers, "", ""]
+    ).encode()
 
 
 def response_on(connection):
@@ -165,15 +197,23 @@ class FaultyServer(Server):
 
     def __init__(self, folder, *arguments, **variables):
         self.switches = folder
-        faults = os.pathsep.join(map(str, [Path(__file__).with_name("faults"), ROOT]))
+        faults = os.pathsep.join([str(Path(__file__).with_name("faults")), os.environ.get("PYTHONPATH", str(ROOT))])
         super().__init__(folder, *arguments, PYTHONPATH=faults, FAULT_SWITCHES=str(folder), **variables)
+
+    def _recorded(self, name):
+        with suppress(FileNotFoundError):
+            return list(map(int, (self.switches / name).read_text().split()))
+        return []
 
     @property
     def batches(self):
         """The size of each batch that has begun."""
-        with suppress(FileNotFoundError):
-            return list(map(int, (self.switches / "batches").read_text().split()))
-        return []
+        return self._recorded("batches")
+
+    @property
+    def preparations(self):
+        """The length of each operator that has been decomposed."""
+        return self._recorded("preparations")
 
     @contextmanager
     def switched(self, name):

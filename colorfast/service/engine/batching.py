@@ -13,7 +13,7 @@ from typing import Any
 from colorfast.errors import ColorfastError
 from colorfast.service.engine import metrics
 from colorfast.service.engine.call import LATE, Call
-from colorfast.service.engine.errors import OverloadedError, UnavailableError
+from colorfast.service.engine.errors import UnavailableError
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,21 @@ class _Lane:
 
     queues: OrderedDict[Hashable, deque[_Item]] = field(default_factory=OrderedDict)
     size: int = 0
-    last_wait: float = 0.0
+    pace: float = 0.0
+    """Seconds an item, over the last stretch in which the lane was never empty."""
+    stretch_began: float = field(default_factory=time.monotonic)
+    taken_in_stretch: int = 0
 
 
 class Batcher:
     """Free workers share what is waiting and never wait for more, so batches form only under load.
 
-    Callers take turns, and each has a queue of its own, so one's flood neither delays nor refuses another's requests.
+    Callers take turns, and each has a queue of its own, so one's flood does not hold up another's requests.
     """
 
-    def __init__(self, name: str, workers: int, queue_size: int, longest_wait: float) -> None:
-        self._queue_size, self._longest_wait = queue_size, longest_wait
+    def __init__(self, name: str, workers: int, stretch: float) -> None:
+        """`stretch` is the time over which a queue's pace is measured."""
+        self._stretch = stretch
         self._lanes: OrderedDict[str, _Lane] = OrderedDict()
         self._ready = threading.Condition(threading.Lock())
         self._closed, self._free = False, 0
@@ -76,14 +80,11 @@ class Batcher:
         for thread in self._threads:
             thread.join()
 
-    def check_room(self, caller: str) -> None:
-        """A queue with any room takes a request of any size, so a refusal can come before the body is read.
+    def waiting(self, caller: str) -> int:
+        return lane.size if (lane := self._lanes.get(caller)) else 0
 
-        One that is backed up takes none, so that deadlines are met.
-        """
-        lane = self._lanes.get(caller)
-        if lane and (lane.size >= self._queue_size or lane.last_wait > self._longest_wait):
-            raise OverloadedError("too many of your requests are waiting; try again shortly")
+    def expected_wait(self, caller: str) -> float:
+        return lane.size * lane.pace if (lane := self._lanes.get(caller)) else 0.0
 
     async def submit(self, call: Call, task: Task, items: Sequence[Any]) -> list[Any]:
         """Each item's result, or the exception that it raised on its own. An item that is an exception stays one."""
@@ -94,7 +95,6 @@ class Batcher:
             raise UnavailableError(LATE)
         job = _Job(task, asyncio.get_running_loop().create_future(), list(items), len(good), now)
         with self._ready:
-            self.check_room(call.caller)
             lane = self._lanes.get(call.caller) or self._lanes.setdefault(call.caller, _Lane())
             lane.queues.setdefault(task.identity, deque()).extend((job, *item) for item in good)
             lane.size += len(good)
@@ -132,13 +132,15 @@ class Batcher:
             share = min(math.ceil(len(queue) / (1 + self._free)), oldest.task.batch_size)
             batch = [queue.popleft() for _ in range(share)]
             lane.size -= len(batch)
-            lane.last_wait = wait = time.monotonic() - oldest.queued
+            if (elapsed := (now := time.monotonic()) - lane.stretch_began) > self._stretch and lane.taken_in_stretch:
+                lane.pace, lane.stretch_began, lane.taken_in_stretch = elapsed / lane.taken_in_stretch, now, 0
+            lane.taken_in_stretch += len(batch)
             if queue:
                 lane.queues[identity] = queue
             if lane.size:
                 self._lanes[caller] = lane
         self._depth.dec(len(batch))
-        self._wait.observe(wait)
+        self._wait.observe(now - oldest.queued)
         self._sizes.observe(len(batch))
         return batch
 

@@ -1,4 +1,4 @@
-"""One request as the engine knows it: who sent it, its deadline, and the memory that it holds."""
+"""One admitted request as the engine knows it: who sent it, its deadline, and the memory that it holds."""
 
 import asyncio
 import time
@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from colorfast.reconstruction import Prepared
 from colorfast.service.engine.errors import OverloadedError, UnavailableError
 
 Result = TypeVar("Result")
@@ -15,18 +16,33 @@ LATE = "the request's deadline passed before it could be answered; try again"
 
 
 @dataclass
-class UploadBudget:
-    """The bytes that each caller's unanswered requests may hold."""
+class Account:
+    """What one caller's unanswered requests hold."""
 
-    limit: int
-    held: Counter[str] = field(default_factory=Counter)
+    upload_limit: int
+    uploaded: int = 0
+    decoding: int = 0
+    """Images of requests that are in the intake queue, with those already decoded."""
+    operators: Counter[Prepared] = field(default_factory=Counter)
+    """How many of the requests use each."""
+    preparing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiting_for_room: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def check_upload(self, total: int, body: int) -> None:
+        """A `body` that is over the limit by itself is left to be refused as too large."""
+        if total > self.upload_limit >= body:
+            raise OverloadedError(
+                f"your unanswered uploads would pass the limit of {self.upload_limit // 2**20} MiB; try again shortly"
+            )
 
 
 @dataclass(slots=True)
 class Call:
+    """Cancelling the task that awaits the engine drops whatever the call still has in the queues."""
+
     caller: str
     deadline: float
-    budget: UploadBudget
+    account: Account
     held: int = 0
 
     async def in_time(self, result: Awaitable[Result]) -> Result:
@@ -38,9 +54,11 @@ class Call:
 
     def hold(self, size: int) -> None:
         self.held += size
-        self.budget.held[self.caller] += size
-        if self.budget.held[self.caller] > self.budget.limit >= self.held:
-            raise OverloadedError("too many bytes of your uploads are waiting; try again shortly")
+        self.account.uploaded += size
+        self.account.check_upload(self.account.uploaded, self.held)
 
-    def release(self) -> None:
-        self.budget.held[self.caller] -= self.held
+    def __enter__(self) -> "Call":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.account.uploaded -= self.held

@@ -1,12 +1,10 @@
 """The models being served, and their reloading."""
 
-import json
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,8 +15,11 @@ from colorfast.errors import BundleError, NotFoundError
 from colorfast.models.runtime import OnnxRuntime, Runtime
 from colorfast.reconstruction import Mask, Reconstructor
 from colorfast.reference_index.redis_cache import CachedStatistics, SharedCache
-from colorfast.reference_index.statistics import StatisticsFile
+from colorfast.reference_index.statistics import CheckedRows
 from colorfast.service.engine import metrics
+from colorfast.service.engine.audits import Audit
+from colorfast.service.engine.errors import UnavailableError
+from colorfast.service.engine.watched import Watched, signature
 from colorfast.service.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -26,55 +27,23 @@ log = logging.getLogger(__name__)
 KINDS: tuple[Kind, ...] = ("classifier", "generator")
 ONE_THREAD_PIXELS = 64 * 64
 """Every core already has a batch of its own, and sharing a small image's layers costs more than it gains."""
+OPERATOR_BYTES = 256 * 2**20
+"""Of prepared operators: in each generator's cache, and again in use by each caller."""
 
-Value = TypeVar("Value")
 Model = TypeVar("Model", Classifier, Reconstructor)
 
 
-@dataclass
-class Watched(Generic[Value]):
-    """A value made from a file or a folder, and made again when that changes. A bad change leaves the old value."""
-
-    path: Path
-    load: Callable[[], Value]
-    value: Value = field(init=False)
-
-    def __post_init__(self) -> None:
-        self._loaded = self._seen = self._signature()
-        self.value = self.load()
-
-    def _signature(self) -> object:
-        try:
-            files = [self.path] if self.path.is_file() else sorted(self.path.iterdir())
-            return [(file.name, (stat := file.stat()).st_ino, stat.st_size, stat.st_ctime_ns) for file in files]
-        except OSError:
-            return None
-
-    def refresh(self) -> None:
-        """Acts on a change once it has held still from one call to the next."""
-        previous, self._seen = self._seen, self._signature()
-        if self._seen == self._loaded or self._seen != previous:
-            return
-        self._loaded = self._seen
-        try:
-            value = self.load()
-        except Exception as error:
-            metrics.RELOADS.labels("failed").inc()
-            log.error("%s changed but cannot be used, so the earlier version stays: %s", self.path, error)
-            return
-        if self._signature() == self._loaded:  # Otherwise it was verified as one thing and read as another.
-            self.value = value
-            metrics.RELOADS.labels("ok").inc()
-            log.info("Reloaded %s", self.path)
-
-
-def bundles_to_serve(settings: Settings) -> list[Bundle]:
+def _sources(settings: Settings) -> list[Path]:
     """A built-in name stands for both the classifier and the generator of that name."""
-    bundles = []
+    paths = []
     for source in settings.bundles or dict.fromkeys(name for kind in KINDS for name in built_in_names(kind)):
         is_folder = settings.bundles and (Path(source) / MANIFEST).exists()
         kinds = [] if is_folder else [kind for kind in KINDS if source in built_in_names(kind)]
-        bundles += [open_bundle(built_in_path(kind, source)) for kind in kinds] or [open_bundle(source)]
+        paths += [built_in_path(kind, source) for kind in kinds] or [Path(source).absolute()]
+    return paths
+
+
+def _to_serve(bundles: list[Bundle], settings: Settings) -> list[Bundle]:
     if settings.only == "classify":
         bundles = [bundle for bundle in bundles if bundle.manifest.kind == "classifier"]
     needed = {"classify": "classifier", "reconstruct": "generator"}.get(settings.only or "")
@@ -93,25 +62,46 @@ class Catalog:
         self._settings, self._runtime, self._shared = settings, runtime, shared
         self.classifiers: dict[str, Watched[Classifier]] = {}
         self.generators: dict[str, Watched[Reconstructor]] = {}
-        for bundle in bundles_to_serve(settings):
+        self._audits: dict[str, Audit] = {}
+        self._objections: dict[str, str] = {}
+        paths = _sources(settings)
+        self._verified = {path: signature(path) for path in paths}
+        for bundle in _to_serve([open_bundle(path) for path in paths], settings):
             if bundle.manifest.kind == "classifier":
                 self.classifiers[bundle.name] = Watched(bundle.path, partial(self._load_classifier, bundle))
             else:
-                self.generators[bundle.name] = Watched(bundle.path, partial(_load_generator, bundle))
+                self.generators[bundle.name] = Watched(bundle.path, partial(self._load_generator, bundle))
 
     def _load_classifier(self, first: Bundle) -> Classifier:
-        bundle = _reopened(first)
+        bundle = self._reopened(first)
+        self._audits[bundle.digest] = audit = Audit(bundle)
+        if problem := audit.objection():
+            raise BundleError(problem)
         runtime, (_, height, width) = self._runtime, bundle.spec(ClassifierSpec).preprocessing.shape
         if isinstance(runtime, OnnxRuntime):
             small = height * width <= ONE_THREAD_PIXELS
             runtime = OnnxRuntime(1, runtime.threads) if small else OnnxRuntime(runtime.threads, spin=False)
-        file, memory = StatisticsFile(bundle, private=True), self._settings.cache_mib * 2**20
+        file, memory = CheckedRows(bundle), self._settings.cache_mib * 2**20
         classifier = Classifier(bundle, runtime, CachedStatistics(file, bundle.digest, self._shared, memory, _count))
         classifier.classify(np.zeros(classifier.spec.preprocessing.shape, np.float32))
         return classifier
 
+    def _load_generator(self, first: Bundle) -> Reconstructor:
+        reconstructor = Reconstructor(self._reopened(first), cache_bytes=OPERATOR_BYTES)
+        reconstructor.reconstruct([0.0], Mask(indices=np.zeros(1, np.int64)))
+        return reconstructor
+
+    def _reopened(self, first: Bundle) -> Bundle:
+        if signature(first.path) == self._verified.pop(first.path, False):  # Spares the start a second checksum.
+            return first
+        bundle = open_bundle(first.path, first.manifest.kind)
+        return replace(bundle, manifest=bundle.manifest.model_copy(update={"name": first.name}))
+
     def classifier(self, name: str | None) -> Classifier:
-        return _find(self.classifiers, name, "classifier")
+        classifier = _find(self.classifiers, name, "classifier")
+        if problem := self._objections.get(classifier.bundle.digest):
+            raise UnavailableError(problem)
+        return classifier
 
     def generator(self, name: str | None) -> Reconstructor:
         return _find(self.generators, name, "generator")
@@ -120,17 +110,12 @@ class Catalog:
         models: list[Watched[Any]] = [*self.classifiers.values(), *self.generators.values()]
         for model in models:
             model.refresh()
-
-
-def _reopened(first: Bundle) -> Bundle:
-    bundle = open_bundle(first.path, first.manifest.kind)
-    return replace(bundle, manifest=bundle.manifest.model_copy(update={"name": first.name}))
-
-
-def _load_generator(first: Bundle) -> Reconstructor:
-    reconstructor = Reconstructor(_reopened(first))
-    reconstructor.reconstruct([0.0], Mask(indices=np.zeros(1, np.int64)))
-    return reconstructor
+        # An audit may end after its bundle has gone into service.
+        for digest in {classifier.value.bundle.digest for classifier in self.classifiers.values()}:
+            if digest not in self._objections and (problem := self._audits[digest].objection()):
+                self._objections[digest] = problem
+                metrics.RELOADS.labels("failed").inc()
+                log.error(problem)
 
 
 def _count(tier: str, hits: int) -> None:
@@ -141,12 +126,3 @@ def _find(models: dict[str, Watched[Model]], name: str | None, kind: str) -> Mod
     if (found := next(iter(models.values()), None) if name is None else models.get(name)) is None:
         raise NotFoundError(f"this server has no such {kind}; it has: {', '.join(models) or 'none'}")
     return found.value
-
-
-def audited_figures(bundle: Bundle) -> dict[str, Any] | None:
-    """The summary of the audit beside the bundle, if it is of this very bundle."""
-    try:
-        report = json.loads(bundle.audit_path.read_bytes())
-        return dict(report["summary"]) if report["bundle"] == bundle.digest else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None

@@ -3,7 +3,9 @@
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,16 +17,18 @@ from colorfast.classifier import Classifier
 from colorfast.errors import ColorfastError, TooLargeError
 from colorfast.models.device import select_runtime
 from colorfast.models.runtime import usable_cores
-from colorfast.reconstruction import Operator, Reconstruction, Reconstructor
-from colorfast.reconstruction.reconstructor import CHUNK
+from colorfast.reconstruction import Operator, Prepared, Reconstruction, Reconstructor
+from colorfast.reconstruction.reconstructor import CHUNK, as_vectors
 from colorfast.reference_index.redis_cache import SharedCache
 from colorfast.service.engine import metrics
 from colorfast.service.engine.api_keys import ApiKeys
 from colorfast.service.engine.batching import Batcher, Task
-from colorfast.service.engine.call import Call, UploadBudget
-from colorfast.service.engine.catalog import Catalog, Watched
+from colorfast.service.engine.call import Call
+from colorfast.service.engine.catalog import OPERATOR_BYTES, Catalog
+from colorfast.service.engine.door import Door, until
 from colorfast.service.engine.operator_store import OperatorStore
 from colorfast.service.engine.policy import Policy
+from colorfast.service.engine.watched import Watched
 from colorfast.service.settings import Settings
 
 MAX_IMAGES = 256
@@ -38,7 +42,6 @@ INLINE_PIXELS = 128 * 128
 
 Result = TypeVar("Result")
 
-_OFFLOADED = Task("offloaded", lambda works: [works[0]()], 1, "decode")
 _DECODE_SECONDS = metrics.STAGE_SECONDS.labels("decode")
 
 
@@ -50,53 +53,54 @@ class Engine:
         cores = settings.threads or max(usable_cores() // settings.workers, 1)
         runtime = select_runtime(settings.device, cores)
         self.api_keys = Watched(settings.api_keys_file or Path(os.devnull), partial(ApiKeys, settings))
-        self.budget = UploadBudget(settings.upload_mib * 2**20)
         self._shared = None
         if settings.redis:
             self._shared = SharedCache(settings.redis.get_secret_value(), metrics.REDIS_UP.labels("redis").set)
         self.catalog = Catalog(settings, runtime, self._shared)
-        self.operators = OperatorStore(scratch, self._shared)
-        limits = settings.queue_size, settings.timeout / 4
-        self._models = Batcher("engine", 2 if runtime.device == "cuda" else cores, *limits)
-        self._intake = Batcher("intake", min(cores, MAX_DECODERS), *limits)
-        self._broken = scratch / "broken"
+        self.operators = OperatorStore(scratch / "operators", self._shared)
+        self._models = Batcher("engine", 2 if runtime.device == "cuda" else cores, settings.timeout / 32)
+        self._intake = Batcher("intake", min(cores, MAX_DECODERS), settings.timeout / 32)
+        self.door = Door(settings, self._intake, self._models)
+        self._dead_thread = scratch / "dead-thread"
         self._stopping = threading.Event()
-        self._watcher = threading.Thread(target=self._watch, name="reload", daemon=True)
-        self._watcher.start()
+        # Apart, so that revoking an API key never waits for a large bundle to load.
+        self._watchers = [
+            threading.Thread(target=self._watch, args=[refresh], name="reload", daemon=True)
+            for refresh in (self.api_keys.refresh, self.catalog.refresh)
+        ]
+        for watcher in self._watchers:
+            watcher.start()
         metrics.forget_dead_workers()
 
-    @property
-    def alive(self) -> bool:
-        """Of every worker process, since a probe reaches only one of them."""
-        if not (self._models.alive and self._intake.alive and self._watcher.is_alive()):
-            self._broken.touch()
-        return not self._broken.exists()
+    def check_alive(self) -> bool:
+        """Whether every worker process has all its threads. Each tells the others, since a probe reaches only one."""
+        if self._models.alive and self._intake.alive and all(watcher.is_alive() for watcher in self._watchers):
+            return not self._dead_thread.exists()
+        with suppress(OSError):
+            self._dead_thread.touch()
+        return False
 
     def close(self) -> None:
         self._stopping.set()
-        self._watcher.join()
+        for watcher in self._watchers:
+            watcher.join()
         self._intake.close()
         self._models.close()
         if self._shared:
             self._shared.close()
 
-    def _watch(self) -> None:
+    def _watch(self, refresh: Callable[[], None]) -> None:
         while not self._stopping.wait(RELOAD_SECONDS):
-            if not self.alive:
-                return
-            self.api_keys.refresh()
-            self.catalog.refresh()
+            self.check_alive()
+            refresh()
 
-    def check_room(self, call: Call) -> None:
-        """Lets a route refuse before it reads the body."""
-        self._models.check_room(call.caller)
-        self._intake.check_room(call.caller)
-
-    async def offload(self, call: Call, work: Callable[[], Result], size: int | None = None) -> Result:
+    async def offload(
+        self, call: Call, work: Callable[[], Result], size: int | None = None, stage: str = "decode"
+    ) -> Result:
         """Runs `work` off the event loop, unless it is on a body of a known, small `size`."""
         if size is not None and size <= INLINE_BYTES:
             return work()
-        (result,) = await self._intake.submit(call, _OFFLOADED, [work])
+        (result,) = await self._intake.submit(call, Task(stage, lambda works: [works[0]()], 1, stage), [work])
         return raised(result)  # type: ignore[no-any-return]
 
     def permitted(self, model: str | None, defended: bool, epsilon: float | None) -> tuple[Classifier, float]:
@@ -107,6 +111,7 @@ class Engine:
 
     async def decode(self, call: Call, classifier: Classifier, files: Sequence[bytes | Exception]) -> list[Any]:
         """Each file's pixels, or its error."""
+        await self.door.wait_for_room(call)
         decode = classifier.spec.preprocessing.from_bytes
         if len(files) == 1 and isinstance(files[0], bytes) and len(files[0]) <= INLINE_BYTES:
             started = time.monotonic()
@@ -119,7 +124,11 @@ class Engine:
             else:
                 _DECODE_SECONDS.observe(time.monotonic() - started)
                 return [pixels]
-        return await self._intake.submit(call, Task(decode, lambda batch: [decode(batch[0])], 1, "decode"), files)
+        call.account.decoding += len(files)
+        try:
+            return await self._intake.submit(call, Task(decode, lambda batch: [decode(batch[0])], 1, "decode"), files)
+        finally:
+            call.account.decoding -= len(files)
 
     async def classify(
         self, call: Call, classifier: Classifier, images: Sequence[Any], defended: bool, radius: float
@@ -130,18 +139,40 @@ class Engine:
         items = [image if isinstance(image, Exception) else (image, radius) for image in images]
         return await self._models.submit(call, task, items)
 
+    def register(self, operator: Operator) -> bool:
+        """Whether other replicas can now find it. It blocks, so it belongs in `offload`."""
+        refusals = []
+        for generator in self.catalog.generators.values():
+            try:
+                operator.check(generator.value.shape)
+            except ColorfastError as error:
+                refusals.append(type(error)(*error.args))
+            else:
+                return self.operators.register(operator)
+        raise refusals.pop(0)
+
     async def reconstruct(
         self, call: Call, reconstructor: Reconstructor, operator: Operator, noise: float, vectors: Sequence[Any]
     ) -> list[Reconstruction]:
-        def solve(batch: list[Any]) -> list[Reconstruction]:
-            # Prepared again here, from the cache, so that a queue of requests does not hold every operator's work.
-            return reconstructor.solve(reconstructor.prepare(operator, noise), np.stack(batch))
-
-        task = Task((reconstructor, operator.id, noise), solve, CHUNK, "reconstruct")
-        images = list(map(raised, await self._models.submit(call, task, vectors)))
+        """`vectors` are from `checked_vectors`. The call keeps its prepared operator, whatever the cache drops."""
+        prepared = reconstructor.recall(operator, noise)
+        prepared = prepared or await call.in_time(self._prepare(call, reconstructor, operator, noise))
+        call.account.operators[prepared] += 1
+        try:
+            await self.door.wait_for_room(call)
+            task = Task(prepared, lambda batch: reconstructor.solve(prepared, np.stack(batch)), CHUNK, "reconstruct")
+            images = list(map(raised, await self._models.submit(call, task, vectors)))
+        finally:
+            call.account.operators -= Counter([prepared])
         for image in images:
             metrics.RESIDUAL.labels(reconstructor.bundle.name).observe(image.residual)
         return images
+
+    async def _prepare(self, call: Call, reconstructor: Reconstructor, operator: Operator, noise: float) -> Prepared:
+        """One at a time for each caller, so that its operators take up one thread and bounded memory."""
+        async with call.account.preparing:
+            await until(lambda: sum(prepared.nbytes for prepared in call.account.operators) < OPERATOR_BYTES)
+            return await self.offload(call, partial(reconstructor.prepare, operator, noise), stage="prepare")
 
     def _answer(self, classifier: Classifier, defended: bool, items: list[tuple[Any, float]]) -> list[dict[str, Any]]:
         # NumPy gives up the interpreter's lock in each division, so there is one for the batch.
@@ -155,6 +186,15 @@ class Engine:
                 count = sum(bool(answer.get(flag)) for answer in answers)
                 metrics.FLAGS.labels(name, flag.removesuffix("_epsilon")).inc(count)
         return answers
+
+
+def checked_vectors(reconstructor: Reconstructor, operator: Operator, measurements: Any) -> list[Any]:
+    """Every check that needs no costly work on the operator. It blocks, so it belongs in `offload`."""
+    operator.check(reconstructor.shape)
+    if len(table := as_vectors(measurements, operator.length)) > MAX_VECTORS:
+        raise TooLargeError(f"the request holds {len(table):,} measurement vectors, and the limit is {MAX_VECTORS:,}")
+    _ = operator.id  # Hashed here, and then remembered, rather than on the event loop.
+    return list(table)
 
 
 def raised(result: Any) -> Any:

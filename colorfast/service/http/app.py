@@ -21,6 +21,7 @@ def create_app(engine: Engine) -> FastAPI:
         version=version("colorfast"),
         on_shutdown=[engine.close],
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers={HTTPException: _http_error},
     )
     settings = engine.settings

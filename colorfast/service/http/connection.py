@@ -1,14 +1,36 @@
 """One HTTP connection, bounded in time and memory wherever uvicorn's own is not."""
 
 import asyncio
-from typing import Any, cast
+import resource
+from collections import OrderedDict
+from http import HTTPStatus
+from typing import Any, ClassVar, cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-MAX_FRAMING_BYTES = 2**16
-MAX_PIPELINED = 256
+from colorfast.errors import ColorfastError
+from colorfast.service.http.responses import error_response
+
+MAX_CONNECTIONS = 10_000
+MAX_HEAD_BYTES = 2**16
+MAX_HEADERS = 100
+MAX_PIPELINED = 16
 HEAD_SECONDS = 10
 LAST_REQUEST_SECONDS = 1
+
+
+class _HeadTooLargeError(ColorfastError):
+    status = 431
+
+    def __init__(self) -> None:
+        super().__init__(f"the request's head passes the limit of {MAX_HEADERS} headers or {MAX_HEAD_BYTES >> 10} KiB")
+
+
+def _connection_limit() -> int:
+    """A quarter of the process's files are left for reloading, Redis and the page."""
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return MAX_CONNECTIONS if files == resource.RLIM_INFINITY else min(MAX_CONNECTIONS, files * 3 // 4)
 
 
 class _JoinedWrites:
@@ -36,8 +58,10 @@ class _JoinedWrites:
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    _framing_bytes = 0
-    """Of the head, the trailers or the chunk header that is arriving. The parser keeps all of those."""
+    _quiet: ClassVar[OrderedDict["BoundedProtocol", None]] = OrderedDict()
+    """The connections that are not owed an answer. The first has been silent longest."""
+    _head_bytes = _framing_bytes = 0
+    """The latter are of the head, trailers or chunk header that is arriving, all of which the parser keeps."""
     _in_head = _draining = False
     _read_timer: asyncio.TimerHandle | None = None
     _write_timer: asyncio.TimerHandle | None = None
@@ -54,30 +78,90 @@ class BoundedProtocol(HttpToolsProtocol):
     def connection_made(self, transport: Any) -> None:
         super().connection_made(cast(asyncio.Transport, _JoinedWrites(transport)))
         self._close_unless_asked_within(HEAD_SECONDS)
+        self._quiet[self] = None
+        if len(self.connections) > (limit := _connection_limit()):
+            if (quietest := self._quiet.popitem(last=False)[0]) is self:
+                self._refuse(503, f"the server is at its limit of {limit:,} connections; try again shortly")
+            else:
+                quietest.transport.abort()
 
     def data_received(self, data: bytes | memoryview) -> None:
+        super().data_received(b"")  # Stops uvicorn's idle timer. The parsing is done below.
+        if self in self._quiet:
+            self._quiet.move_to_end(self)
         self._framing_bytes += len(data)
-        super().data_received(data)
-        if self._framing_bytes > MAX_FRAMING_BYTES or len(self.pipeline) > MAX_PIPELINED:
-            self.transport.abort()
-        elif self._idle and not self._read_timer:
-            # Any byte stops uvicorn's idle timer: part of a head, or the rest of a body that was refused.
+        try:
+            self._parse(data)
+        except (httptools.HttpParserError, ColorfastError) as error:
+            cause = error.__context__ or error  # The parser wraps what its callbacks raise.
+            if isinstance(cause, ColorfastError):
+                return self._refuse(cause.status, str(cause))
+            return self._refuse(400, "the request is not valid HTTP/1.1")
+        if self._idle and not self._read_timer:
+            # What came was part of a head, or the rest of a body that was refused.
             self._close_unless_asked_within(HEAD_SECONDS if self._in_head else self.timeout_keep_alive)
+
+    def _parse(self, data: bytes | memoryview) -> None:
+        """The parser skips the body of a request that offers an upgrade, such as h2c, so it is read again without."""
+        while data and not self.transport.is_closing():
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as offer:
+                method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+                headers = b"".join(b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
+                data = b"%s %s HTTP/%s\r\n%s\r\n%s" % (method, self.url, version, headers, data[offer.args[0] :])
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's own has it.
+        if self._framing_bytes > MAX_HEAD_BYTES:
+            raise _HeadTooLargeError
+
+    def _refuse(self, status: int, message: str) -> None:
+        """Says why, unless that would be taken for part of another answer."""
+        if self.cycle and not (self._idle if self._in_head else not (self.pipeline or self.cycle.response_started)):
+            return self.transport.abort()
+        response = error_response(status, message)
+        self.transport.write(f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nconnection: close\r\n".encode())
+        self.transport.write(b"".join(b"%s: %s\r\n" % header for header in response.raw_headers))
+        self.transport.write(b"\r\n%s" % response.body)
+        self.transport.close()
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._in_head = True
+        self._head_bytes, self._in_head = 0, True
+        if len(self.pipeline) >= MAX_PIPELINED:
+            raise ColorfastError(f"the limit is {MAX_PIPELINED} pipelined requests")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._head_bytes += len(name) + len(value)
+        if len(self.headers) >= MAX_HEADERS or len(self.url) + self._head_bytes > MAX_HEAD_BYTES:
+            raise _HeadTooLargeError
+        super().on_header(name, value)
 
     def on_headers_complete(self) -> None:
-        self._framing_bytes, self._in_head = 0, False
-        self._close_unless_asked_within(None)
-        super().on_headers_complete()
-        if self._draining:
-            self.cycle.keep_alive = False
+        if self.parser.get_method() == b"CONNECT":  # An upgrade that no header can be taken from.
+            raise ColorfastError("this server is not a proxy")
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+            self._framing_bytes, self._in_head = 0, False
+            self._close_unless_asked_within(None)
+            if self._draining:
+                self.cycle.keep_alive = False
 
     def on_body(self, body: bytes) -> None:
         self._framing_bytes = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+            if not self._idle:
+                self._quiet.pop(self, None)
+
+    def on_response_complete(self) -> None:
+        if self in self.connections:
+            self._quiet[self] = None
+        super().on_response_complete()
 
     def pause_writing(self) -> None:
         """A client that does not read its answer would otherwise keep it in memory for good."""
@@ -91,6 +175,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._quiet.pop(self, None)
         for timer in (self._read_timer, self._write_timer):
             if timer:
                 timer.cancel()

@@ -1,4 +1,4 @@
-"""What happens to every request before and after its route: id, API key, deadline, errors, metrics and the log."""
+"""What happens to every request before and after its route: id, access, admission, errors, metrics and the log."""
 
 import logging
 import os
@@ -12,8 +12,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from colorfast.errors import ColorfastError, InvalidInputError
 from colorfast.service.engine import metrics
-from colorfast.service.engine.call import Call
 from colorfast.service.engine.core import Engine
+from colorfast.service.http.departure import Departure
+from colorfast.service.http.origins import check_local
 from colorfast.service.http.responses import error_response
 from colorfast.service.logs import log_request
 
@@ -32,6 +33,7 @@ class Gate:
 
     def __init__(self, app: ASGIApp, engine: Engine, routes: list[APIRoute]) -> None:
         self._app, self._engine, self._routes = app, engine, routes
+        self._local_only = not (engine.settings.has_api_keys or engine.settings.allow_anonymous)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -39,8 +41,7 @@ class Gate:
         started, engine, path, headers = time.monotonic(), self._engine, scope["path"], dict(scope["headers"])
         given = headers.get(b"x-request-id", b"")
         request_id = given if _REQUEST_ID.fullmatch(given) else os.urandom(8).hex().encode()
-        call, status = Call("", started, engine.budget), 0
-        scope["colorfast.engine"], scope["colorfast.call"] = engine, call
+        scope["colorfast.engine"], caller, status = engine, "", 0
 
         async def send_marked(message: Message) -> None:
             nonlocal status
@@ -50,19 +51,24 @@ class Gate:
             await send(message)
 
         try:
+            if self._local_only:
+                check_local(headers)
             if path not in _PUBLIC and not path.startswith(_PUBLIC_FOLDERS):
-                call.caller = engine.api_keys.value.caller(_api_key(headers))
-            call.deadline += _timeout(headers, engine.settings.timeout)
-            await self._app(scope, receive, send_marked)
+                caller = engine.api_keys.value.caller(_api_key(headers))
+            deadline = started + _timeout(headers, engine.settings.timeout)
+            if scope["method"] != "POST":
+                return await self._app(scope, receive, send_marked)
+            call = scope["colorfast.call"] = engine.door.admit(caller, deadline, int(headers.get(b"content-length", 0)))
+            with call, Departure(receive) as departure:
+                await self._app(scope, departure.receive, send_marked)
         except Exception as error:
             if not status and not isinstance(error, ClientDisconnect):
                 await _failure(error, request_id.decode())(scope, receive, send_marked)
             # Its traceback holds this frame and the upload, in a cycle if it was passed along as an item's result.
             error.__traceback__ = None
         finally:
-            call.release()
             route = scope.get("route") or next((one for one in self._routes if one.path_regex.match(path)), None)
-            _record(request_id.decode(), call.caller, route.path if route else "other", status or CLIENT_LEFT, started)
+            _record(request_id.decode(), caller, route.path if route else "other", status or CLIENT_LEFT, started)
 
 
 def _failure(error: Exception, request_id: str) -> Response:

@@ -28,11 +28,10 @@ def media_type(request: Request) -> str:
 async def receive(request: Request, limit: int = MAX_BODY_BYTES) -> tuple[Engine, Call, bytes]:
     """Refuses an oversized body on its declared length, or else as soon as it passes `limit`."""
     engine, call, started = engine_of(request), request.scope["colorfast.call"], time.monotonic()
-    engine.check_room(call)
     if request.headers.get("content-encoding", "identity").lower() != "identity":
         raise UnsupportedMediaError("compressed request bodies are not accepted; send it without Content-Encoding")
     try:
-        body = await call.in_time(_read(request, call, min(limit, call.budget.limit)))
+        body = await call.in_time(_read(request, call, min(limit, call.account.upload_limit)))
     except UnavailableError:
         raise SlowUploadError("the request's body did not arrive before its deadline") from None
     _UPLOAD_SECONDS.observe(time.monotonic() - started)

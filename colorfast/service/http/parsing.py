@@ -13,7 +13,7 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from colorfast.errors import InvalidInputError, TooLargeError, explain
+from colorfast.errors import InvalidInputError, TooLargeError, check_field_count, explain
 
 MAX_JSON_VALUES = 2**22
 """Each costs tens of bytes once parsed."""
@@ -45,6 +45,7 @@ def read_options(schema: type[Schema], query: bytes, from_body: dict[str, Any] |
     options: Schema = _from_query(schema, query)
     if not from_body:
         return options
+    check_field_count(from_body, "the body")
     more = validated(schema, from_body).model_dump(exclude_unset=True)
     for name in more.keys() & options.model_fields_set:
         if more[name] != getattr(options, name):

@@ -8,10 +8,10 @@ import numpy as np
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from colorfast.errors import InvalidInputError, TooLargeError
+from colorfast.errors import InvalidInputError
 from colorfast.reconstruction import Fourier, Gaussian, Mask, Matrix, Operator, Reconstruction, Reconstructor, read_npy
 from colorfast.reconstruction.operators import from_document
-from colorfast.service.engine.core import MAX_VECTORS, Engine, raised
+from colorfast.service.engine.core import MAX_VECTORS, Engine, checked_vectors, raised
 from colorfast.service.http import parsing, schemas
 from colorfast.service.http.incoming import MULTIPART, media_type, receive
 from colorfast.service.http.responses import Json
@@ -110,10 +110,8 @@ def _read_problem(engine: Engine, request: Request, body: bytes) -> _Problem:
         raise InvalidInputError("the request needs measurements and one operator, described or registered")
     reconstructor = engine.catalog.generator(options.model)
     operator = from_document(described) if options.operator is None else engine.operators.find(options.operator)
-    table = reconstructor.prepare(operator, options.noise).check(measurements)
-    if len(table) > MAX_VECTORS:
-        raise TooLargeError(f"the request holds {len(table):,} measurement vectors, and the limit is {MAX_VECTORS:,}")
-    return _Problem(options, reconstructor, operator, list(table), np.ndim(measurements[0]) > 0)
+    vectors = checked_vectors(reconstructor, operator, measurements)
+    return _Problem(options, reconstructor, operator, vectors, np.ndim(measurements[0]) > 0)
 
 
 def _document(data: bytes) -> Any:
@@ -138,6 +136,6 @@ async def register_operator(request: Request) -> Response:
 
     def register() -> schemas.Registration:
         operator = from_document(_document(body))
-        return schemas.Registration(id=operator.id, shared=engine.operators.register(operator))
+        return schemas.Registration(id=operator.id, shared=engine.register(operator))
 
     return Json((await engine.offload(call, register)).model_dump())

@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from colorfast.bundle.storage import Bundle
 from colorfast.classifier import Classifier
 from colorfast.service.engine import metrics
-from colorfast.service.engine.catalog import audited_figures
+from colorfast.service.engine.audits import Audit
 from colorfast.service.engine.errors import UnavailableError
 from colorfast.service.http import schemas
 from colorfast.service.http.incoming import engine_of
@@ -17,7 +17,7 @@ router = APIRouter(tags=["status"], responses=schemas.ERRORS)
 
 
 def _check_alive(request: Request) -> None:
-    if not engine_of(request).alive:
+    if not engine_of(request).check_alive():
         raise UnavailableError("a worker thread has died; restart the server")
 
 
@@ -55,7 +55,8 @@ def models(request: Request) -> schemas.Models:
 
 
 def _basics(bundle: Bundle, shape: tuple[int, ...]) -> dict[str, Any]:
-    return {"name": bundle.name, "bundle": bundle.digest, "shape": shape, "audit": audited_figures(bundle)}
+    figures = next(Audit(bundle).summaries(), None)
+    return {"name": bundle.name, "bundle": bundle.digest, "shape": shape, "audit": figures}
 
 
 def _describe(classifier: Classifier) -> schemas.ClassifierInfo:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from colorfast.classifier import Classifier
-from colorfast.errors import InvalidInputError, TooLargeError
+from colorfast.errors import MAX_FIELDS, InvalidInputError, TooLargeError
 from colorfast.service.engine.core import MAX_IMAGES
 from colorfast.service.http.parsing import base64_file
 from colorfast.service.http.schemas import EXAMPLE_IMAGE
@@ -38,7 +38,7 @@ class InferenceRequest(BaseModel):
     id: str | None = None
     parameters: dict[str, Any] = {}
     inputs: list[InputTensor] = Field(min_length=1, max_length=1)
-    outputs: list[RequestedOutput] = []
+    outputs: list[RequestedOutput] = Field(default=[], max_length=MAX_FIELDS)
 
 
 def read_images(tensor: InputTensor, binary: bytes, classifier: Classifier) -> list[Any]:
@@ -46,8 +46,10 @@ def read_images(tensor: InputTensor, binary: bytes, classifier: Classifier) -> l
     count, shape = tensor.shape[0], classifier.spec.preprocessing.shape
     if count > MAX_IMAGES:
         raise TooLargeError(f"the tensor holds {count} images, and the limit is {MAX_IMAGES}")
-    if (declared := tensor.parameters.get("binary_data_size", 0)) != len(binary):
-        raise InvalidInputError(f"binary_data_size is {str(declared)[:20]}, and {len(binary)} bytes follow the JSON")
+    if not isinstance(declared := tensor.parameters.get("binary_data_size", 0), int | float):
+        raise InvalidInputError("binary_data_size must be a number of bytes")
+    if declared != len(binary):
+        raise InvalidInputError(f"binary_data_size is {declared}, and {len(binary)} bytes follow the JSON")
     if bool(binary) == (tensor.data is not None):
         raise InvalidInputError("the input needs either data or binary data")
     if tensor.datatype == "BYTES":

@@ -5,12 +5,11 @@ from tests.support import SEVEN
 
 PROGRAM = """
 import asyncio, pathlib, sys, time
-from colorfast.service.engine.call import Call
 from colorfast.service.engine.core import Engine
 from colorfast.service.settings import Settings
 
 async def label(engine, file):
-    call = Call("me", time.monotonic() + 60, engine.budget)
+    call = engine.door.admit("me", time.monotonic() + 60)
     classifier, radius = engine.permitted(None, True, None)
     (answer,) = await engine.classify(call, classifier, await engine.decode(call, classifier, [file]), True, radius)
     return answer["label"]

@@ -5,13 +5,28 @@ import threading
 import time
 from contextlib import ExitStack
 
+import psutil
 import pytest
+from PIL import Image
 
 from colorfast.service.engine.batching import Batcher, Task
-from colorfast.service.engine.call import Call, UploadBudget
+from colorfast.service.engine.call import Account, Call
+from colorfast.service.engine.door import Door
 from colorfast.service.engine.errors import OverloadedError
-from tests.service.rig import IMAGES, MEASURED, FaultyServer, Traffic, connect, head, metric, repeating, response_on
-from tests.support import wait_until
+from colorfast.service.settings import Settings
+from tests.service.rig import (
+    IMAGES,
+    MEASURED,
+    FaultyServer,
+    Traffic,
+    connect,
+    head,
+    limited,
+    metric,
+    repeating,
+    response_on,
+)
+from tests.support import encoded, wait_until
 
 QUEUE = 8
 INFER = {"inputs": [{"name": "images", "shape": [1, 1, 28, 28], "datatype": "FP32", "data": [0.0] * 784}]}
@@ -28,7 +43,7 @@ def small(tmp_path_factory):
 
 
 def call_of(caller):
-    return Call(caller, time.monotonic() + 60, UploadBudget(0))
+    return Call(caller, time.monotonic() + 60, Account(0))
 
 
 def depth(server):
@@ -83,10 +98,9 @@ def test_one_keys_flood_does_not_refuse_another(small, answers):
 
 def test_keys_take_turns(small, classifier):
     size = classifier.batch_size
-    body = json.dumps({"images": [base64.b64encode(IMAGES[0]).decode()] * (3 * size)}).encode()
     with ExitStack() as stack:
         with small.stalled(BUSY):
-            first = stack.enter_context(connect(small, head(len(body), BUSY) + body))
+            first = stack.enter_context(connect(small, b"".join(images_request(3 * size, BUSY))))
             wait_until(lambda: depth(small) == 3 * size)
             (second,) = enqueue(stack, small, [1], QUIET)
         assert response_on(first)[0] == response_on(second)[0] == 200
@@ -112,13 +126,63 @@ def test_one_requests_deadline_spares_its_neighbours(small, answers):
         assert response_on(patient)[2] == answers[50]
 
 
-def test_clients_that_leave_do_not_disturb_their_batch(small, answers):
+def images_request(count, *headers):
+    body = json.dumps({"images": [base64.b64encode(IMAGES[0]).decode()] * count}).encode()
+    return head(len(body), *headers), body
+
+
+def test_a_client_that_leaves_frees_its_places_and_spares_its_neighbour(small, answers):
+    left = metric(small, "requests_total", status="499")
     with ExitStack() as stack:
         with small.stalled(BUSY):
-            leaving, staying = enqueue(stack, small, [10, 20], BUSY)
-            leaving.close()
+            (staying,) = enqueue(stack, small, [20], BUSY)
+            with connect(small, b"".join(images_request(256, BUSY))):
+                wait_until(lambda: depth(small) == 257)
+            wait_until(lambda: depth(small) == 1, 10)
         assert response_on(staying)[2] == answers[20]
+    assert (small.batches[-1], metric(small, "requests_total", status="499")) == (1, left + 1)
     assert '"level":"error"' not in small.log
+
+
+def test_the_images_of_a_client_that_leaves_are_not_decoded(small):
+    def decoded():
+        return metric(small, "stage_seconds_count", stage="decode")
+
+    before, text = decoded(), base64.b64encode(encoded(Image.new("L", (4000, 4000)))).decode()
+    body = json.dumps({"images": [text] * 256}).encode()
+    with connect(small, head(len(body), BUSY) + body):
+        wait_until(lambda: metric(small, "queue_depth", queue="intake") > 1)
+    wait_until(lambda: not metric(small, "queue_depth"))
+    assert decoded() < before + 200
+
+
+def test_requests_let_in_together_wait_undecoded_and_are_all_answered(small, answers):
+    start, body = images_request(QUEUE, BUSY, "Expect: 100-continue")
+    with ExitStack() as stack:
+        with small.stalled(BUSY):
+            admitted = [stack.enter_context(connect(small, start)) for _ in range(3)]
+            assert {connection.recv(99) for connection in admitted} == {b"HTTP/1.1 100 Continue\r\n\r\n"}
+            decoded = metric(small, "stage_seconds_count", stage="decode")
+            for connection in admitted:
+                connection.sendall(body)
+            wait_until(lambda: depth(small) == QUEUE)
+            with connect(small, start) as refused:
+                assert response_on(refused)[0] == 429
+            assert metric(small, "stage_seconds_count", stage="decode") == decoded + QUEUE
+        assert [response_on(connection)[2] for connection in admitted] == [{"results": [answers[0]] * QUEUE}] * 3
+
+
+def test_with_every_connection_owed_an_answer_a_new_one_is_told_the_limit(tmp_path):
+    with FaultyServer(tmp_path, "mnist", "--only", "classify", "--threads", 1) as server, ExitStack() as stack:
+        with server.stalled():
+            waiting = enqueue(stack, server, range(89))
+            with limited(server, psutil.RLIMIT_NOFILE, 120):
+                server.client.close()  # Its idle connection would be the one to go.
+                wait_until(lambda: len(psutil.Process(server.process.pid).net_connections()) == 91)
+                with connect(server) as refused:
+                    status, _, body = response_on(refused)
+        assert (status, "limit of 90 connections" in body["error"]) == (503, True)
+        assert {response_on(connection)[0] for connection in waiting} == {200}
 
 
 @pytest.mark.parametrize("seconds", ["0", "-1", "nan", "soon"])
@@ -129,7 +193,7 @@ def test_a_deadline_must_be_a_positive_number(small, seconds):
 def test_free_workers_share_a_request_that_would_fit_in_one_batch():
     both = threading.Barrier(2)
     task = Task("sizes", lambda batch: (both.wait(30), [len(batch)] * len(batch))[-1], 32, "classify")
-    batcher = Batcher("test", workers=2, queue_size=100, longest_wait=60)
+    batcher = Batcher("test", workers=2, stretch=60)
     wait_until(lambda: batcher._free == 2)
 
     async def sizes():
@@ -142,7 +206,8 @@ def test_free_workers_share_a_request_that_would_fit_in_one_batch():
 def test_a_queue_that_is_backed_up_refuses_before_it_is_full():
     begun, allowed = threading.Semaphore(0), threading.Semaphore(0)
     task = Task("echo", lambda batch: (begun.release(), allowed.acquire(timeout=60), batch)[-1], 1, "classify")
-    batcher = Batcher("test", workers=1, queue_size=100, longest_wait=0.05)
+    batcher = Batcher("test", workers=1, stretch=0.05)
+    door = Door(Settings(timeout=0.2), Batcher("idle", workers=0, stretch=60), batcher)
 
     async def back_up():
         result = asyncio.create_task(batcher.submit(call_of("a"), task, [1, 2, 3]))
@@ -150,12 +215,12 @@ def test_a_queue_that_is_backed_up_refuses_before_it_is_full():
         await asyncio.sleep(0.1)
         allowed.release()
         begun.acquire()
-        with pytest.raises(OverloadedError):
-            batcher.check_room("a")
-        batcher.check_room("b")
+        with pytest.raises(OverloadedError, match="s of work"):
+            door.admit("a", 0)
+        door.admit("b", 0)
         allowed.release(2)
         assert await result == [1, 2, 3]
-        batcher.check_room("a")
+        door.admit("a", 0)
 
     asyncio.run(back_up())
     batcher.close()

@@ -1,11 +1,13 @@
 import base64
+from contextlib import closing
 
 import numpy as np
 import pytest
 
-from colorfast import Reconstructor
+from colorfast import ColorfastError, Reconstructor
+from colorfast.reference_index.redis_cache import SharedCache
 from tests.service.rig import IMAGES, Redis, Traffic, metric, repeating
-from tests.support import Server, wait_until
+from tests.support import Server, free_port, run, wait_until
 
 STATISTICS = "colorfast:statistics:*"
 
@@ -159,3 +161,22 @@ def test_an_operator_registered_while_redis_is_down_is_shared_once_it_is_back(st
         body = {"measurements": [0.5], "operator": registration}
         assert gateway.post("/reconstruct", json=body).status_code == 200
     wait_until(lambda: all(server.post("/reconstruct", json=body).is_success for server in (gateway, replica)), 30)
+
+
+def test_a_cluster_is_refused_at_the_start_and_never_counts_as_up(tmp_path):
+    cluster = Redis(
+        tmp_path, "--requirepass", Redis.PASSWORD, "--cluster-enabled", "yes", "--cluster-port", str(free_port())
+    )
+    states = []
+    with closing(SharedCache(cluster.url, states.append)) as started_earlier, cluster:
+        for assign_slots in (False, True):
+            if assign_slots:
+                cluster.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384))
+                wait_until(lambda: b"cluster_state:ok" in cluster.client.execute_command("CLUSTER", "INFO"))
+            for url in (cluster.url, f"{cluster.url}/1"):
+                with pytest.raises(ColorfastError, match="Redis Cluster is not supported"):
+                    SharedCache(url, print)
+            started_earlier.write({})
+        result = run("serve", "mnist", "--port", 0, COLORFAST_REDIS=cluster.url)
+    assert (result.returncode, "Redis Cluster is not supported" in result.stderr) == (1, True)
+    assert states == [False]

@@ -4,15 +4,24 @@ import os
 import time
 from pathlib import Path
 
-from colorfast import Classifier
+from colorfast import Classifier, Reconstructor
 
 SWITCHES = Path(os.environ["FAULT_SWITCHES"])
-answer = Classifier.answer
+answer, prepare, load = Classifier.answer, Reconstructor._prepare, Reconstructor.__init__
+
+
+def record(name, number):
+    with (SWITCHES / name).open("a") as file:
+        file.write(f"{number}\n")
+
+
+def counted(self, operator, noise):
+    record("preparations", operator.length)
+    return prepare(self, operator, noise)
 
 
 def faulty(self, images, *arguments):
-    with (SWITCHES / "batches").open("a") as batches:
-        batches.write(f"{len(images)}\n")
+    record("batches", len(images))
     while (SWITCHES / "hold").exists():
         time.sleep(0.01)
     if (SWITCHES / "die").exists():
@@ -22,4 +31,6 @@ def faulty(self, images, *arguments):
     return answer(self, images, *arguments)
 
 
-Classifier.answer = faulty
+Classifier.answer, Reconstructor._prepare = faulty, counted
+if "FAULT_CRAMPED_CACHE" in os.environ:
+    Reconstructor.__init__ = lambda self, bundle, **_: load(self, bundle, cache_bytes=1)

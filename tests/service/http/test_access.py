@@ -2,12 +2,24 @@
 
 import base64
 import re
+from contextlib import ExitStack
 
 import psutil
 import pytest
 
 from colorfast.service.settings import Settings
-from tests.service.rig import IMAGES, MEASURED, Redis, Traffic, log_lines, metric, repeating
+from tests.service.rig import (
+    IMAGES,
+    MEASURED,
+    Redis,
+    Traffic,
+    connect,
+    limited,
+    log_lines,
+    metric,
+    repeating,
+    response_on,
+)
 from tests.support import Server, run, wait_until
 
 PUBLIC = {"/v2/health/live", "/v2/health/ready", "/metrics"}
@@ -120,3 +132,48 @@ def test_logs_are_json_with_request_ids_and_no_secrets(tmp_path):
     assert [requests[other.headers["x-request-id"]]["status"] for other in others] == [200, 400, 400, 200, 401]
     for secret in ("right-secret", "wrong-secret", Redis.PASSWORD, text[40:70], "PNG", "private-name"):
         assert secret not in server.log
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"origin": "https://example.com"},
+        {"origin": "null"},
+        {"origin": "http://localhost.example.com"},
+        {"origin": "http://localhost@example.com"},
+        {"host": "rebound.example.com:8000"},
+        {"host": "127.0.0.1.example.com"},
+        {"host": "0.0.0.0:8000"},
+    ],
+)
+def test_with_no_keys_another_site_can_neither_post_nor_read(server, locked, headers):
+    for response in (
+        server.post("/classify", content=IMAGES[0], headers=headers),
+        server.get("/models", headers=headers),
+    ):
+        assert (response.status_code, "--allow-anonymous" in response.json()["error"]) == (403, True)
+    assert locked.get("/models", headers=headers | {"x-api-key": "batch-secret"}).status_code == 200
+
+
+@pytest.mark.parametrize("name", ["localhost", "LOCALHOST:9000", "127.0.0.1:8000", "[::1]:8000"])
+def test_every_name_of_loopback_is_answered(server, name):
+    assert server.post("/classify", content=IMAGES[0], headers={"host": name, "origin": f"http://{name}"}).is_success
+
+
+def test_a_reload_that_failed_for_want_of_files_is_tried_again(locked, keys_file):
+    keys_file.write_text(KEYS + "leaver:revoked\n")
+    wait_until(lambda: status_with(locked, "revoked") == 200)
+    with limited(locked, psutil.RLIMIT_NOFILE, 3):
+        keys_file.write_text(KEYS)
+        wait_until(lambda: "Too many open files" in locked.log)
+    wait_until(lambda: status_with(locked, "revoked") == 401, 10)
+
+
+def test_idle_connections_beyond_the_file_limit_block_neither_callers_nor_a_reload(locked, keys_file):
+    with limited(locked, psutil.RLIMIT_NOFILE, 200), ExitStack() as stack:
+        for _ in range(250):
+            idle = stack.enter_context(connect(locked, b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+            assert response_on(idle)[0] == 200
+        assert psutil.Process(locked.process.pid).num_fds() < 190
+        keys_file.write_text(KEYS + "joiner:new\n")
+        wait_until(lambda: status_with(locked, "new") == 200)

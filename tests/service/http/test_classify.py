@@ -105,14 +105,14 @@ def test_a_bad_request_is_told_why(server, query, request_, status, message):
 
 def test_an_oversized_body_is_refused_before_it_is_sent(server):
     with socket.create_connection(("127.0.0.1", server.port), 30) as connection:
-        connection.sendall(b"POST /classify HTTP/1.1\r\nHost: x\r\nContent-Length: 40000000\r\n\r\n")
+        connection.sendall(b"POST /classify HTTP/1.1\r\nHost: localhost\r\nContent-Length: 40000000\r\n\r\n")
         assert connection.recv(64).startswith(b"HTTP/1.1 413")
 
 
 def test_concurrent_callers_get_their_own_answers_beside_ones_who_vanish(server, classifier):
     def ask(number, file):
         with socket.create_connection(("127.0.0.1", server.port)) as connection:
-            head = b"POST /classify HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(PNG)
+            head = b"POST /classify HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(PNG)
             connection.sendall(head + PNG[: None if number % 2 else 50])
         return server.post("/classify", params=options(number), content=file.read_bytes()).json()
 

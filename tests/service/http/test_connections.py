@@ -13,7 +13,7 @@ from tests.support import Server, wait_until
 
 MIB = 2**20
 KEY = "X-API-Key: secret"
-CHUNKED = f"POST /classify HTTP/1.1\r\nHost: test\r\n{KEY}\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+CHUNKED = f"POST /classify HTTP/1.1\r\nHost: localhost\r\n{KEY}\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def test_a_body_that_stops_gets_408_and_is_cut_off(tight):
         (b"GET / HTTP/1.1\r\nX: ", b"x" * 1000),
         (b"GET /", b"x" * 1000),
         (CHUNKED + b"1\r\nx\r\n0\r\n", b"X: " + b"x" * 1000 + b"\r\n"),
-        (b"", b"GET /openapi.json HTTP/1.1\r\nHost: test\r\n\r\n" * 2 * MAX_PIPELINED),
+        (b"", b"GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n" * 2 * MAX_PIPELINED),
     ],
     ids=["header", "path", "trailers", "pipelined requests"],
 )
@@ -93,3 +93,41 @@ def test_silent_clients_and_those_that_never_read_are_cut_off(tight):
 
         wait_until(lambda: still_open() == ports)
         wait_until(lambda: not still_open())
+
+
+@pytest.mark.parametrize("headers", [["a:"] * 9000, ["a: " + "x" * 1000] * 70], ids=["many", "long"])
+def test_a_head_beyond_its_limits_is_told_them(tight, headers):
+    with connect(tight, head(0, *headers)) as connection:
+        status, _, body = response_on(connection)
+    assert (status, "100 headers or 64 KiB" in body["error"]) == (431, True)
+
+
+def test_a_head_at_the_limit_is_answered(tight, answers):
+    with connect(tight, head(len(IMAGES[0]), KEY, *["a: " + "x" * 600] * 97) + IMAGES[0]) as connection:
+        assert response_on(connection)[2] == answers[0]
+
+
+@pytest.mark.parametrize("start", [b"\x16\x03\x01", b"CONNECT / HTTP/1.1\r\nHost: a\r\n\r\n", CHUNKED + b"zz\r\n"])
+def test_what_is_not_a_request_gets_an_error_in_json(tight, start):
+    with connect(tight, start) as connection:
+        status, _, body = response_on(connection)
+    assert (status, list(body)) == (400, ["error"])
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_of_h2c_is_declined_and_keeps_its_body(tight, answers, chunked):
+    def offer(image, connection="Upgrade, HTTP2-Settings"):
+        headers = KEY, f"Connection: {connection}", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk"
+        start = head(len(image), *headers)
+        if chunked:
+            start = start.replace(b"Content-Length: %d" % len(image), b"Transfer-Encoding: chunked")
+        return start, b"%x\r\n%s\r\n0\r\n\r\n" % (len(image), image) if chunked else image
+
+    with connect(tight, b"".join(offer(IMAGES[0]))) as connection:
+        assert response_on(connection)[2] == answers[0]
+        start, body = offer(IMAGES[50], "Upgrade, close")
+        connection.sendall(start)
+        assert tight.get("/v2/health/live").is_success  # By now the head has been read, without its body.
+        connection.sendall(body)
+        assert response_on(connection)[2] == answers[50]
+        assert connection.recv(1) == b""

@@ -1,0 +1,42 @@
+import json
+
+from tests.service.rig import IMAGES, MEASURED, metric, variant
+from tests.support import Server, run, wait_until
+
+
+def record(bundle, broken):
+    bundle.audit_path.write_text(json.dumps({"bundle": bundle.digest, "summary": {"broken_certificates": broken}}))
+
+
+def test_a_broken_certificate_stops_the_start_even_through_a_link(tmp_path, classifier):
+    record(variant(classifier, tmp_path / "unsound").bundle, 1)
+    (tmp_path / "live").symlink_to("unsound")
+    result = run("serve", tmp_path / "live", "--port", 0)
+    assert (result.returncode, "records a broken certificate" in result.stderr) == (1, True)
+
+
+def test_a_broken_certificate_stops_a_reload_and_a_model_in_service(tmp_path, classifier):
+    first, second, third = (variant(classifier, tmp_path / name).bundle for name in ("first", "second", "third"))
+    record(first, 0)
+    record(second, 2)
+
+    def switch_to(name):
+        (tmp_path / "link").symlink_to(name)
+        (tmp_path / "link").replace(tmp_path / "live")
+
+    def ask():
+        return server.post("/classify", content=IMAGES[0])
+
+    switch_to("first")
+    with Server(tmp_path, "live", "mnist") as server:
+        switch_to("second")
+        wait_until(lambda: metric(server, "reloads_total", result="failed"), 20)
+        assert ask().json()["bundle"] == first.digest
+        record(first, 1)
+        wait_until(lambda: ask().status_code == 503)
+        assert "broken certificate" in ask().json()["error"]
+        assert server.get("/v2/models/first/ready").status_code == 503
+        assert server.post("/reconstruct?classifier=first", json=MEASURED).status_code == 503
+        assert server.post("/classify?model=mnist", content=IMAGES[0]).status_code == 200
+        switch_to("third")
+        wait_until(lambda: ask().json().get("bundle") == third.digest)
