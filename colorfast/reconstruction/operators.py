@@ -22,16 +22,28 @@ from pydantic import (
 
 from colorfast.arrays import Doubles, Ints
 from colorfast.errors import InvalidInputError, TooLargeError, check_field_count
-from colorfast.reconstruction.measurements import MAX_MAGNITUDE, MAX_VALUES, as_table, read_document
+from colorfast.reconstruction.measurements import (
+    MAX_MAGNITUDE,
+    MAX_VALUES,
+    as_array,
+    as_table,
+    read_document,
+    real_if_possible,
+)
 from colorfast.reconstruction.spec import Shape
 
 MAX_OVERSAMPLING = 4
 """Measurements for each value of the image."""
 
+_MASK_AS_INDICES = "the indices look like a 0/1 mask; give the positions that it keeps, as numpy.flatnonzero(mask) does"
+
 
 def _indices(values: Any) -> Ints:
-    table = as_table(values, "the indices")
-    if np.ndim(values) != 1 or np.iscomplexobj(values) or (table % 1).any():
+    array = as_array(values, "the indices", booleans=True)
+    if array.dtype == bool or (array.ndim > 1 and array.size > 2 and np.isin(array, (0, 1)).all()):
+        raise InvalidInputError(_MASK_AS_INDICES)
+    table = as_table(array, "the indices")
+    if array.ndim != 1 or np.iscomplexobj(array) or (table % 1).any():
         raise InvalidInputError("the indices must be one flat list of whole numbers")
     if (outside := (table < 0) | (table >= 2**31)).any():
         raise InvalidInputError(f"index {table[outside][0]:.0f} is out of range; positions count up from 0")
@@ -41,9 +53,17 @@ def _indices(values: Any) -> Ints:
 
 
 def _rows(values: Any) -> Doubles:
-    table = as_table(values, "the matrix rows")
-    if np.ndim(values) != 2 or np.iscomplexobj(values):
-        raise InvalidInputError("the matrix rows must be a list of lists of real numbers, one list a measurement")
+    array = real_if_possible(as_array(values, "the matrix rows", booleans=True))
+    channels_last = array.ndim == 4 and array.shape[1] not in (1, 3) and array.shape[3] != 1
+    if not 2 <= array.ndim <= 4 or channels_last or not array.size:
+        raise InvalidInputError(
+            f"the matrix rows have shape {array.shape}; give a flat row for each measurement, "
+            "or a pattern of [height, width] or [channels, height, width]"
+        )
+    flat = array.reshape(len(array), -1)
+    table = as_table(flat.view(np.uint8) if flat.dtype == bool else flat, "the matrix rows")
+    if np.iscomplexobj(flat):  # A row for the real part of each measurement, and then one for its imaginary part.
+        table = table.reshape(len(flat), -1, 2).swapaxes(1, 2).reshape(2 * len(flat), -1)
     if np.abs(table).max() < 1 / MAX_MAGNITUDE:
         raise InvalidInputError("the matrix is all zeros and measures nothing")
     table.flags.writeable = False
@@ -123,7 +143,7 @@ class Mask(_Operator):
 
     def check(self, shape: Shape) -> None:
         super().check(shape)
-        _check_range(self.indices, shape)
+        _check_indices(self.indices, shape)
 
     def matrix(self, shape: Shape) -> Doubles:
         return np.equal.outer(self.indices, np.arange(math.prod(shape))).astype(np.float64)
@@ -193,7 +213,7 @@ class Fourier(_Dense):
 
     def check(self, shape: Shape) -> None:
         super().check(shape)
-        _check_range(self.indices, shape)
+        _check_indices(self.indices, shape)
 
     def matrix(self, shape: Shape) -> Doubles:
         # The transform is symmetric, so its rows are the spectra of single pixels.
@@ -235,7 +255,9 @@ def random_mask(pixels: int, share: float, seed: int) -> Mask:
     return Mask(indices=np.random.RandomState(seed).permutation(pixels)[: max(round(share * pixels), 1)])
 
 
-def _check_range(indices: Ints, shape: Shape) -> None:
+def _check_indices(indices: Ints, shape: Shape) -> None:
+    if len(indices) in (math.prod(shape), math.prod(shape[1:])) and len(np.unique(indices)) <= 2 < len(indices):
+        raise InvalidInputError(_MASK_AS_INDICES)
     if (largest := indices.max()) >= math.prod(shape):
         raise InvalidInputError(
             f"index {largest} is out of range: {_describe(shape)} have positions 0 to {math.prod(shape) - 1}"

@@ -16,7 +16,7 @@ from colorfast.bundle.storage import Bundle, open_bundle
 from colorfast.errors import InvalidInputError
 from colorfast.models.runtime import OnnxRuntime, Runtime
 from colorfast.reconstruction.cache import Cache
-from colorfast.reconstruction.measurements import MAX_MAGNITUDE, as_table
+from colorfast.reconstruction.measurements import MAX_MAGNITUDE, as_vectors, is_one_vector
 from colorfast.reconstruction.mixture import Mixture
 from colorfast.reconstruction.operators import Operator, parse_operator
 from colorfast.reconstruction.sensing import Sensing, decompose
@@ -113,7 +113,7 @@ class Reconstructor:
         """
         prepared = self.prepare(operator, noise)
         answers = self.solve(prepared, prepared.check(measurements))
-        return answers[0] if np.ndim(measurements) == 1 else answers
+        return answers[0] if is_one_vector(measurements, len(answers)) else answers
 
     def prepare(self, operator: Operator | Mapping[str, Any], noise: float = 0.0) -> Prepared:
         """Checks the operator, and does or recalls the work that depends on it."""
@@ -152,15 +152,6 @@ class Reconstructor:
                 Reconstruction(pixels["refined"], self.shape, stages["refined"], stages, pixels, misfit, fits)
             )
         return answers
-
-
-def as_vectors(measurements: ArrayLike, length: int) -> Doubles:
-    table = as_table(measurements, "the measurements")
-    if table.shape[1] != length:
-        raise InvalidInputError(
-            f"length mismatch: the operator takes {length} measurements, and a vector has {table.shape[1]}"
-        )
-    return table
 
 
 def _on_host(runtime: Runtime, path: Path) -> Graph:

@@ -8,6 +8,7 @@ from hypothesis.extra import numpy as arrays
 
 from colorfast.errors import ColorfastError, InvalidInputError, TooLargeError
 from colorfast.reconstruction import read_npy
+from colorfast.reconstruction.measurements import as_vectors, is_one_vector
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
@@ -48,3 +49,31 @@ def test_npy_is_never_unpickled_or_believed():
         read_npy(header.getvalue())
     with pytest.raises(InvalidInputError, match="damaged"):
         read_npy(npy(np.zeros(4))[:-1])
+
+
+@pytest.mark.parametrize(
+    ("given", "expected", "one"),
+    [
+        ([[1], [2], [3]], [[1, 2, 3]], True),
+        ([[1, 2, 3]], [[1, 2, 3]], False),
+        ([[1], [2]], [[1], [2]], False),
+        ([[1]], [[1]], False),
+        (np.array([1, 2, 3 + 1e-12j]), [[1, 2, 3]], True),
+        (np.array([[1], [2], [3]], complex), [[1, 2, 3]], True),
+        (np.array([1, 2], complex), [[1, 0, 2, 0]], True),
+        (np.array([[1 + 2j], [3 + 4j]]), [[1, 2, 3, 4]], True),
+        (np.array([[1 + 2j], [3 + 4j]]), [[1, 2], [3, 4]], False),
+    ],
+)
+def test_the_operators_length_says_how_measurements_are_read(given, expected, one):
+    table = as_vectors(given, len(expected[0]))
+    assert (table.tolist(), is_one_vector(given, len(table))) == (expected, one)
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [(np.array([1, 2, 3j]), "counts twice"), (np.ones((3, 2)), "transpose"), (np.ones(3, bool), "list of numbers")],
+)
+def test_measurements_that_fit_in_no_way_say_why(given, words):
+    with pytest.raises(InvalidInputError, match=words):
+        as_vectors(given, 3)

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import orjson
 import pytest
@@ -61,7 +63,12 @@ def test_measurements_are_the_documented_ones():
         ({"kind": "mask", "indices": [-1]}, InvalidInputError, "index -1 is out of range"),
         ({"kind": "mask", "indices": [1.5]}, InvalidInputError, "whole numbers"),
         ({"kind": "mask", "indices": [[1, 2]]}, InvalidInputError, "flat list"),
-        ({"kind": "mask", "indices": [True, False]}, InvalidInputError, "numbers only"),
+        ({"kind": "mask", "indices": [True, False]}, InvalidInputError, "0/1 mask"),
+        ({"kind": "mask", "indices": [0, 1] * 392}, InvalidInputError, "0/1 mask"),
+        ({"kind": "mask", "indices": [0, 255] * 392}, InvalidInputError, "0/1 mask"),
+        ({"kind": "fourier", "indices": np.eye(28)}, InvalidInputError, "0/1 mask"),
+        ({"kind": "mask", "indices": [True, 5]}, InvalidInputError, "numbers only"),
+        ({"kind": "matrix", "rows": np.ones((2, 28, 28, 3))}, InvalidInputError, "channels, height, width"),
         ({"kind": "mask", "indices": []}, InvalidInputError, "shape"),
         ({"kind": "mask", "indices": [10**400]}, InvalidInputError, "too large"),
         ({"kind": "mask", "indices": [0] * 3137}, TooLargeError, "too large"),
@@ -99,3 +106,18 @@ def test_any_json_gives_an_operator_or_our_error(kind, value):
         assert 400 <= error.status < 500
     else:
         assert from_bytes(operator.to_bytes()) == operator
+
+
+@pytest.mark.parametrize("shape", [(5, 12), (5, 3, 4), (5, 1, 3, 4)])
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.complex64])
+def test_patterns_in_any_form_are_one_matrix(shape, dtype):
+    rows = np.random.default_rng(0).integers(2, size=(5, 12))
+    patterns = rows.reshape(shape).astype(dtype)
+    np.save(file := io.BytesIO(), np.asfortranarray(patterns))
+    assert from_bytes(file.getvalue()) == Matrix(rows=patterns.tolist()) == Matrix(rows=rows)
+
+
+def test_a_complex_matrix_gives_real_and_imaginary_parts_in_turn():
+    random = np.random.default_rng(0)
+    rows, image = random.normal(size=(5, 12, 2)) @ [1, 1j], random.random((1, 3, 4))
+    np.testing.assert_allclose(Matrix(rows=rows).measure(image), (rows @ image.ravel()).view(float))

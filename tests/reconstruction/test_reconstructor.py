@@ -159,3 +159,9 @@ def test_reconstruction_does_not_import_torch():
         "Reconstructor().reconstruct([1], {'kind': 'mask', 'indices': [400]}); print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_a_complex_column_from_complex_patterns_gives_one_image(reconstructor, digits):
+    patterns = np.random.default_rng(0).normal(size=(100, 28, 28, 2)) @ [1, 1j]
+    column = patterns.reshape(100, -1) @ digits[0].reshape(-1, 1)
+    assert psnr([reconstructor.reconstruct(column, Matrix(rows=patterns))], digits[:1]) > 30

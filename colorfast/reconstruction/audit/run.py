@@ -148,10 +148,8 @@ def _attack(
     noise = ATTACK_SHARE * math.sqrt(np.square(measurements).mean())
     prepared = reconstructor.prepare(operator, noise)
     linear = prior.estimate(operator.matrix(reconstructor.shape), noise)
-    plan, unmixing = (
-        converted(prepared.plan, to_tensor),
-        to_tensor(prepared.sensing.coefficients(np.eye(operator.length))),
-    )
+    plan = converted(prepared.plan, to_tensor)
+    unmixing = to_tensor(prepared.sensing.coefficients(np.eye(operator.length)))
 
     def worst(method: Callable[[Tensor], Tensor]) -> Doubles:
         return worst_measurements(method, to_tensor(measurements), to_tensor(images)).cpu().numpy().astype(np.float64)

@@ -18,7 +18,8 @@ from colorfast.errors import ColorfastError, TooLargeError
 from colorfast.models.device import select_runtime
 from colorfast.models.runtime import usable_cores
 from colorfast.reconstruction import Operator, Prepared, Reconstruction, Reconstructor
-from colorfast.reconstruction.reconstructor import CHUNK, as_vectors
+from colorfast.reconstruction.measurements import as_vectors
+from colorfast.reconstruction.reconstructor import CHUNK
 from colorfast.reference_index.redis_cache import SharedCache
 from colorfast.service.engine import metrics
 from colorfast.service.engine.api_keys import ApiKeys

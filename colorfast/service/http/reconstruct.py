@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from colorfast.errors import InvalidInputError
 from colorfast.reconstruction import Fourier, Gaussian, Mask, Matrix, Operator, Reconstruction, Reconstructor, read_npy
+from colorfast.reconstruction.measurements import is_one_vector
 from colorfast.reconstruction.operators import from_document
 from colorfast.service.engine.core import MAX_VECTORS, Engine, checked_vectors, raised
 from colorfast.service.http import parsing, schemas
@@ -111,7 +112,7 @@ def _read_problem(engine: Engine, request: Request, body: bytes) -> _Problem:
     reconstructor = engine.catalog.generator(options.model)
     operator = from_document(described) if options.operator is None else engine.operators.find(options.operator)
     vectors = checked_vectors(reconstructor, operator, measurements)
-    return _Problem(options, reconstructor, operator, vectors, np.ndim(measurements[0]) > 0)
+    return _Problem(options, reconstructor, operator, vectors, not is_one_vector(measurements, len(vectors)))
 
 
 def _document(data: bytes) -> Any:

@@ -75,3 +75,9 @@ def test_the_sidecar_serves_reconstruction_alone(tmp_path):
     with Server(tmp_path, "--only", "reconstruct") as sidecar:
         assert sidecar.post("/reconstruct?classify=true", json=BODY).json()["classification"]["label"] == "7"
         assert sidecar.post("/classify", content=SEVEN.read_bytes()).status_code == 404
+
+
+def test_a_column_is_one_vector(server):
+    operator = {"kind": "mask", "indices": [400, 401]}
+    answer = server.post("/reconstruct", json={"measurements": [[0.25], [0.75]], "operator": operator}).json()
+    np.testing.assert_allclose(answer["pixels"][400:402], [0.25, 0.75], atol=1e-5)
