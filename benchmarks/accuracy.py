@@ -12,8 +12,8 @@ import numpy as np
 
 from colorfast import Classifier
 from colorfast.arrays import Pixels, to_picture, to_unit
+from colorfast.attacks.gradients import differentiable
 from colorfast.attacks.transfer import craft, transfer_attacks
-from colorfast.attacks.twin import Twin
 from colorfast.images.datasets import open_dataset
 from colorfast.images.labels import match_classes
 from colorfast.images.loading import load_pixels
@@ -58,7 +58,7 @@ def main() -> None:
     labels = np.array(match_classes(data.class_names, classifier.spec.labels))[data.labels]
     chosen = np.random.default_rng(0).permutation(len(labels))[: options.attacked]
     clean, own, attack = data.pixels[chosen], labels[chosen], transfer_attacks(options.steps * 5 // 2)["PGD"]
-    moved = craft(Twin(classifier.defense), attack, to_unit(clean), own, epsilon)
+    moved = craft(differentiable(classifier.pipeline), attack, to_unit(clean), own, epsilon)
     # Files hold whole levels, and rounding must not leave the ball.
     levels = int(255 * epsilon + 1e-6)
     attacked = (clean + np.rint(255 * moved - clean).clip(-levels, levels)).astype(np.uint8)

@@ -17,11 +17,11 @@ from colorfast import Classifier
 from colorfast.bundle.classifier_spec import ClassifierSpec, Layer, stage_file
 from colorfast.bundle.draft import Draft
 from colorfast.bundle.storage import Bundle, open_bundle
-from colorfast.defense.pipeline import Defense
+from colorfast.defense.pipeline import Pipeline
 from colorfast.models.device import resolve_device
 from colorfast.models.feature_shape import FeatureShape
 from colorfast.models.runtime import OnnxRuntime, Runtime
-from colorfast.models.split import Network
+from colorfast.models.split import SplitModel
 from colorfast.models.torch_runtime import TorchRuntime
 from colorfast.reference_index.statistics import StatisticsFile, write_statistics
 
@@ -36,7 +36,7 @@ def sample_images() -> np.ndarray:
 
 def agrees(runtime: Runtime, images: np.ndarray) -> bool:
     """Certified answers must be equal. The rest may differ a little: the fronts are int8 and half precision."""
-    cpu, gpu = (Defense(open_bundle("mnist"), own).defend(images, 0.3) for own in (OnnxRuntime(), runtime))
+    cpu, gpu = (Pipeline(open_bundle("mnist"), own).defend(images, 0.3) for own in (OnnxRuntime(), runtime))
     either = cpu.certified | gpu.certified
     broken = int((cpu.class_ids != gpu.class_ids)[either].sum())
     labels, certificates = np.mean(cpu.class_ids == gpu.class_ids), np.mean(cpu.certified == gpu.certified)
@@ -52,7 +52,7 @@ def full_width(folder: Path) -> Bundle:
     small = open_bundle("mnist")
     draft, spec = Draft(folder / "full", {}), small.spec(ClassifierSpec)
     shutil.copytree(small.path, draft.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*int8*"))
-    network = Network(workloads.widened(workloads.whole_model(small), 4))
+    network = SplitModel(workloads.widened(workloads.whole_model(small), 4))
     (cut,) = network.find_cuts([])
     for number, stage in enumerate(network.split([cut])):
         onnx.save(stage, draft.folder / stage_file(number))
@@ -73,7 +73,7 @@ def main() -> int:
     agreed = agrees(runtime, images)
     with tempfile.TemporaryDirectory() as folder:
         bundle = full_width(Path(folder))
-        defense, bare = Defense(bundle, runtime), runtime.load(workloads.whole_model(bundle), half=True)
+        defense, bare = Pipeline(bundle, runtime), runtime.load(workloads.whole_model(bundle), "fast")
     for size in (1, 64, 1024, 4096) if on_gpu else (1,):
         batch = np.resize(images, (size, *images.shape[1:]))
         plain = size / seconds(lambda batch=batch: runtime.numpy(bare(batch)[0]))

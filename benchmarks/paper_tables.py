@@ -15,16 +15,18 @@ import numpy as np
 import typer
 
 from colorfast.arrays import Floats, Ints, to_unit
-from colorfast.attacks.adaptive import short_attack
-from colorfast.attacks.scoreboard import judge, undefended_ids
+from colorfast.attacks.brief import attack_briefly
+from colorfast.attacks.effort import Effort
+from colorfast.attacks.gradients import differentiable
+from colorfast.attacks.scoreboard import Scoreboard, judge, undefended_ids
 from colorfast.attacks.transfer import craft, transfer_attacks
-from colorfast.attacks.twin import Twin
+from colorfast.attacks.votes import Votes
 from colorfast.audit.baselines import BASELINES
 from colorfast.audit.features import Layers, nearest
 from colorfast.audit.sample import draw_sample
 from colorfast.building.builder import build
 from colorfast.building.demo_model import train_to_file
-from colorfast.defense.pipeline import Defense
+from colorfast.defense.pipeline import Pipeline
 from colorfast.defense.whitening import statistics_of
 from colorfast.models.runtime import OnnxRuntime
 from colorfast.reference_index.search import IndexData
@@ -63,24 +65,26 @@ class Experiment:
         self.name, self.few = name, few
         options: dict[str, Any] = {"key": "pixels", "threat": "transfer", "max_accuracy_loss": 100, "int8": False}
         self.defenses = {
-            title: Defense(build(model, data, scratch / f"{name}-{number}", layers=layers, **options), OnnxRuntime())
+            title: Pipeline(build(model, data, scratch / f"{name}-{number}", layers=layers, **options), OnnxRuntime())
             for number, (title, layers) in enumerate(LAYER_SETS.items())
         }
         self.deepest = self.defenses["Layer 13"]
-        self.twin = Twin(self.deepest)
+        self.differentiable = differentiable(self.deepest)
         sample = draw_sample(self.deepest.bundle, data, samples)
         self.clean, self.labels = to_unit(sample.pixels), sample.labels
         self._crafted = {CLEAN: self.clean}
         # The pixels key holds the references themselves, and the model is right on each.
         self.references = np.array(IndexData.open(self.deepest.bundle).keys).reshape(-1, *self.clean.shape[1:])
-        self.owners = undefended_ids(self.deepest, self.references)
+        self.owners = self.deepest.classes[self.deepest.reference_places]
 
     def images(self, attack: Attack) -> Floats:
         if attack not in self._crafted:
             name, strength = attack
             method = transfer_attacks(STEPS, constant=strength, rounds=1)[name]
             count = None if method.bounded else self.few
-            self._crafted[attack] = craft(self.twin, method, self.clean[:count], self.labels[:count], strength)
+            self._crafted[attack] = craft(
+                self.differentiable, method, self.clean[:count], self.labels[:count], strength
+            )
         return self._crafted[attack]
 
     def score(self, answers: Ints) -> float:
@@ -94,11 +98,11 @@ class Experiment:
 
     @cached_property
     def _gallery(self) -> dict[int, Floats]:
-        return Layers(self.twin).vectors(self.references)
+        return Layers(self.deepest).vectors(self.references)
 
     def neighbours(self, attack: Attack, refined_at: str | None = None) -> dict[int, Ints]:
         """By layer, each image's nearest reference in that layer's features."""
-        layers = Layers(Twin(self.defenses[refined_at]) if refined_at else self.twin)
+        layers = Layers(self.defenses[refined_at] if refined_at else self.deepest)
         found = layers.vectors(self.images(attack), refined=bool(refined_at))
         return {layer: nearest(vectors, self._gallery[layer]) for layer, vectors in found.items()}
 
@@ -126,8 +130,9 @@ def table_2(run: Experiment) -> None:
         (title_of(attack), run.undefended(attack), *(run.defended(attack, layers) for layers in LAYER_SETS))
         for attack in (CLEAN, *TABLE_2[run.name])
     ]
-    held = short_attack(run.deepest, run.clean, run.labels, PGD[1])
-    rows.append(("On the key 0.3", "", "", "", 100 * float(held.mean()), ""))
+    board = Scoreboard(run.deepest, run.clean, run.labels, PGD[1])
+    attack_briefly(Votes(run.deepest, run.clean), board, Effort().brief())
+    rows.append(("On the key 0.3", "", "", "", 100 * float(board.held.mean()), ""))
     show(f"Table 2, {run.name}: the refined layer", ["", "No defense", *LAYER_SETS], rows)
 
 
@@ -145,10 +150,10 @@ def table_4(run: Experiment) -> None:
     chosen = {f"Layer {layer}": found for layer, found in run.neighbours(FGSM).items() if layer >= 7}
     chosen["Right class"] = np.array([random.choice(np.flatnonzero(run.owners == label)) for label in run.labels])
     scores = {"Pixels": run.defended(FGSM)}
-    scores |= {name: run.score(defense.refined_classes(features, references)) for name, references in chosen.items()}
+    scores |= {name: run.score(defense.recoloured_classes(features, references)) for name, references in chosen.items()}
     own = statistics_of(defense.front(run.clean)[0]).reshape(len(run.clean), -1)
-    oracle = Defense(defense.bundle, defense.runtime, _Given(own))
-    scores["Clean image"] = run.score(oracle.refined_classes(features, np.arange(len(own))))
+    oracle = Pipeline(defense.bundle, defense.runtime, _Given(own))
+    scores["Clean image"] = run.score(oracle.recoloured_classes(features, np.arange(len(own))))
     show(f"Table 4, {run.name}, {title_of(FGSM)}: the reference", list(scores), [list(scores.values())])
 
 

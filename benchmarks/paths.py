@@ -14,7 +14,7 @@ import colorfast
 from benchmarks import workloads
 from benchmarks.load import memory_mb
 from benchmarks.timing import seconds
-from colorfast.bundle.classifier_spec import KEY
+from colorfast.bundle.classifier_spec import SELECTOR
 from colorfast.reconstruction import random_mask
 from tests.service.rig import Redis
 from tests.support import SEVEN, Server, encoded, run
@@ -66,7 +66,7 @@ def main(folder: Path) -> None:
     with Redis(folder) as redis, Server(folder, "--redis", redis.url, "--cache-mib", 0) as server:
         time_requests(server, [("raw digit, statistics from Redis", 1, "/classify", one)])
     onnx.save(workloads.whole_model(small.bundle), model := folder / "model.onnx")
-    options = {"layers": [7, 10, 13], "guide": small.bundle.file(KEY), "epsilon": 0.3}
+    options = {"layers": [7, 10, 13], "guide": small.bundle.file(SELECTOR), "epsilon": 0.3}
     with Server(folder, colorfast.build(model, workloads.digits(), folder / "layers", **options).path) as server:
         time_requests(server, [("multipart, 256 digits, three layers", 256, "/classify", many)])
     classifier = colorfast.Classifier()

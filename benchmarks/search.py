@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.timing import seconds
 from colorfast import Classifier
 from colorfast.arrays import Floats, Ints, to_unit
-from colorfast.bundle.classifier_spec import KEY
+from colorfast.bundle.classifier_spec import SELECTOR
 from colorfast.images.datasets import open_dataset
 from colorfast.images.loading import load_pixels
 from colorfast.images.splits import Split
@@ -31,7 +31,7 @@ def measure(title: str, keys: Floats, groups: Ints, queries: Floats, asked: Ints
 
 def real(images: Path) -> None:
     classifier = Classifier("mnist")
-    key = classifier.defense.runtime.load(classifier.bundle.file(KEY))
+    key = classifier.pipeline.runtime.load(classifier.bundle.file(SELECTOR))
 
     def keys_of(split: Split, count: int | None) -> tuple[Floats, Ints]:
         data = load_pixels(open_dataset(images, split), classifier.spec.preprocessing)

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 from PIL import Image
 
 import colorfast
-from colorfast.bundle.classifier_spec import FRONT_INT8, KEY, stage_file
+from colorfast.bundle.classifier_spec import FRONT_INT8, SELECTOR, stage_file
 from colorfast.bundle.storage import BUILT_IN, Bundle, open_bundle
 from colorfast.models.graph import chain
 
@@ -79,7 +79,9 @@ def full_width() -> Workload:
     if not out.exists():
         onnx.save(widened(whole_model(small.bundle), 4), CACHE / "full.onnx")
         margin = small.bundle.manifest.spec["margin"]
-        colorfast.build(CACHE / "full.onnx", digits(), out, guide=small.bundle.file(KEY), epsilon=0.3, margin=margin)
+        colorfast.build(
+            CACHE / "full.onnx", digits(), out, guide=small.bundle.file(SELECTOR), epsilon=0.3, margin=margin
+        )
     return Workload("Full-width VGG16, 32 x 32", open_bundle(out), small.files)
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from colorfast.arrays import Floats, to_unit
 from colorfast.bundle.classifier_spec import Threat
 from colorfast.bundle.storage import Bundle, open_bundle
-from colorfast.defense.pipeline import Defense
+from colorfast.defense.pipeline import Pipeline
 from colorfast.errors import InvalidInputError
 from colorfast.images.decode import normalise
 from colorfast.images.files import read_image_file
@@ -58,10 +58,9 @@ class Classifier:
     ) -> None:
         self.bundle = bundle if isinstance(bundle, Bundle) else open_bundle(bundle, "classifier")
         runtime = select_runtime(device) if isinstance(device, str) else device
-        self.defense = Defense(self.bundle, runtime, statistics)
-        self.spec = self.defense.spec
+        self.pipeline = Pipeline(self.bundle, runtime, statistics)
+        self.spec = self.pipeline.spec
         self.labels = [display_name(label) for label in self.spec.labels]
-        self._covered = set(self.spec.classes)
         pixels = self.spec.preprocessing.height * self.spec.preprocessing.width
         self.batch_size = int(np.clip(_BATCH_PIXELS[runtime.device] // pixels, 1, _BATCH_IMAGES[runtime.device]))
 
@@ -110,13 +109,13 @@ class Classifier:
         """One batch of preprocessed images, each with the radius to certify."""
         origin = self.spec.threat, self.bundle.name, self.bundle.digest
         if not defended:
-            best = self.defense.undefended(images).argmax(1).tolist()
+            best = self.pipeline.undefended(images).argmax(1).tolist()
             return [Answer(self.labels[class_id], class_id, False, 0.0, *origin) for class_id in best]
-        found = self.defense.defend(images, np.array(radii, np.float32))
-        columns = found.class_ids, found.certified, found.suspicious, found.unfamiliar, found.undefended_ids
+        found = self.pipeline.defend(images, np.array(radii, np.float32))
+        columns = found.class_ids, found.certified, found.suspicious, found.unfamiliar, found.outside_references
         return [
-            Answer(self.labels[own], own, True, radius * certified, *origin, odd, far, plain not in self._covered)
-            for radius, own, certified, odd, far, plain in zip(radii, *(part.tolist() for part in columns), strict=True)
+            Answer(self.labels[class_id], class_id, True, radius * certified, *origin, *flags)
+            for radius, class_id, certified, *flags in zip(radii, *(part.tolist() for part in columns), strict=True)
         ]
 
 

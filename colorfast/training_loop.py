@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ WARM_UP = 0.03
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From a batch of example positions and the share of training done (0 to 1) to a scalar.
 
-On a GPU one call is recorded and replayed, so it must not read a tensor's value in Python or copy from the host.
+Where a GPU records one call and replays it, it must not read a tensor's value in Python or copy from the host.
 """
 
 
@@ -28,6 +28,8 @@ class Schedule:
     weight_decay: float = 0.0
     gradient_limit: float = 5.0
     seed: int = 0
+    replayed: bool = True
+    """Whether a GPU may record one step and replay it."""
 
 
 def fit(
@@ -38,24 +40,24 @@ def fit(
     description: str,
     checkpoint: Path | None = None,
     after_epoch: Callable[[int], None] | None = None,
-    matrices: Sequence[Tensor] = (),
+    optimizer: torch.optim.Optimizer | None = None,
 ) -> list[float]:
     """Trains `module` on `count` examples with AdamW and a cosine rate, and returns each epoch's mean loss.
 
-    The weights in `matrices` get Muon's orthogonalised steps instead.
+    The weights that `optimizer` has get its steps instead.
 
     A run that finds its `checkpoint` goes on from there, and on a CPU ends with the same weights as an unbroken run.
     """
     device = next(module.parameters()).device
     batch_size = min(schedule.batch_size, count)
     steps = count // batch_size
-    step = _Step(module, loss, schedule, batch_size, matrices)
+    step = _Step(module, loss, schedule, batch_size, optimizer)
     history: list[float] = []
     if checkpoint and checkpoint.exists():
         saved = torch.load(checkpoint, map_location=device, weights_only=True)
         module.load_state_dict(saved["module"])
-        for optimizer, state in zip(step.optimizers, saved["optimizers"], strict=True):
-            optimizer.load_state_dict(state)
+        for each, state in zip(step.optimizers, saved["optimizers"], strict=True):
+            each.load_state_dict(state)
         history = saved["history"]
     saved_at = time.monotonic()
     total = schedule.epochs * steps
@@ -75,7 +77,7 @@ def fit(
             if after_epoch:
                 after_epoch(epoch)
             if checkpoint and (time.monotonic() - saved_at > CHECKPOINT_SECONDS or epoch + 1 == schedule.epochs):
-                optimizers = [optimizer.state_dict() for optimizer in step.optimizers]
+                optimizers = [each.state_dict() for each in step.optimizers]
                 state = {"module": module.state_dict(), "optimizers": optimizers, "history": history}
                 torch.save(state, checkpoint.with_suffix(".new"))
                 checkpoint.with_suffix(".new").replace(checkpoint)
@@ -85,26 +87,32 @@ def fit(
 
 
 class _Step:
-    """One update. Our networks are so small that a GPU waits on Python, unless the step is replayed as a CUDA graph."""
+    """One update. A small network leaves a GPU waiting on Python, unless the step is replayed as a CUDA graph."""
 
     def __init__(
-        self, module: nn.Module, loss: Loss, schedule: Schedule, batch_size: int, matrices: Sequence[Tensor]
+        self,
+        module: nn.Module,
+        loss: Loss,
+        schedule: Schedule,
+        batch_size: int,
+        optimizer: torch.optim.Optimizer | None,
     ) -> None:
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self._loss, self._schedule = loss, schedule
         device = self._parameters[0].device
-        self._on_gpu = device.type == "cuda"
+        self._replayed = schedule.replayed and device.type == "cuda"
         self._batch = torch.zeros(batch_size, dtype=torch.long, device=device)
         self._progress, self._rate, self.total = (torch.zeros((), device=device) for _ in range(3))
-        rest = [parameter for parameter in self._parameters if all(parameter is not other for other in matrices)]
+        taken = {weight for group in (optimizer.param_groups if optimizer else ()) for weight in group["params"]}
+        rest = [parameter for parameter in self._parameters if parameter not in taken]
         rate, decay = schedule.learning_rate, schedule.weight_decay
         self.optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(rest, rate, weight_decay=decay, fused=True, capturable=self._on_gpu)
+            torch.optim.AdamW(rest, rate, weight_decay=decay, fused=True, capturable=self._replayed)
         ]
-        if matrices:
-            self.optimizers.append(torch.optim.Muon(matrices, rate, decay, adjust_lr_fn="match_rms_adamw"))
+        if optimizer:
+            self.optimizers.append(optimizer)
         self._graph: torch.cuda.CUDAGraph | None = None
-        self._stream = torch.cuda.Stream() if self._on_gpu else None
+        self._stream = torch.cuda.Stream() if self._replayed else None
         self._calls = 0
 
     def __call__(self, batch: Tensor, progress: float) -> None:
@@ -112,7 +120,7 @@ class _Step:
         self._batch.copy_(batch)
         self._progress.fill_(progress)
         self._calls += 1
-        if not self._on_gpu:
+        if not self._replayed:
             self._update()
         elif self._calls <= 3:  # Recording needs a few ordinary steps on its stream first.
             torch.cuda.synchronize()

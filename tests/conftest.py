@@ -83,7 +83,7 @@ def pixels_bundle(tmp_path_factory, digit_model, digit_folders):
 @pytest.fixture(scope="session")
 def guided(classifier):
     """The built-in digit bundle's pipeline, which has a certified guide."""
-    return classifier.defense
+    return classifier.pipeline
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import torch
 
 from colorfast.arrays import Floats, Ints
 from colorfast.attacks.scoreboard import ball, chunks
-from colorfast.attacks.twin import Twin
+from colorfast.defense.pipeline import Pipeline
 
 # Foolbox imports a SciPy module by its deprecated name.
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -59,22 +59,25 @@ def transfer_attacks(steps: int, constant: float = 1.0, rounds: int = 3) -> dict
 
 
 class _Undefended(torch.nn.Module):
-    def __init__(self, twin: Twin) -> None:
+    def __init__(self, differentiable: Pipeline) -> None:
         super().__init__()
-        self.forward = twin.undefended
+        self.forward = differentiable.logits
 
 
-def craft(twin: Twin, attack: TransferAttack, images: Floats, labels: Ints, epsilon: float, seed: int = 0) -> Floats:
+def craft(
+    differentiable: Pipeline, attack: TransferAttack, images: Floats, labels: Ints, epsilon: float, seed: int = 0
+) -> Floats:
     """An adversarial image for each image. Where an unbounded attack finds none, that is the image itself."""
-    model = PyTorchModel(_Undefended(twin).eval(), (0, 1), twin.device)
+    device, put = differentiable.runtime.device, differentiable.runtime.put
+    model = PyTorchModel(_Undefended(differentiable).eval(), (0, 1), device)
     radius = {"epsilon": epsilon} if attack.bounded else {}
     result = images.copy()
     # Foolbox draws from PyTorch's global generator, which belongs to the caller.
-    with torch.random.fork_rng([] if twin.device == "cpu" else None):
+    with torch.random.fork_rng([] if device == "cpu" else None):
         torch.manual_seed(seed)
         for rows in chunks(np.arange(len(images)), images):
-            criterion = Misclassification(twin.put(labels[rows]))
-            found = attack.method.run(model, twin.put(images[rows]), criterion, **radius)  # type: ignore[attr-defined]
+            criterion = Misclassification(put(labels[rows]))
+            found = attack.method.run(model, put(images[rows]), criterion, **radius)  # type: ignore[attr-defined]
             # C&W answers with a black image where it fails.
             usable = (found.isfinite().flatten(1).all(1) & (found.flatten(1).any(1) | attack.bounded)).cpu().numpy()
             result[rows[usable]] = found.detach().cpu().numpy()[usable]

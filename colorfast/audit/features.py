@@ -1,7 +1,6 @@
 """The paper's analysis of hidden layers: nearest neighbours, t-SNE, and features turned back into pictures."""
 
 import base64
-from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -15,20 +14,21 @@ from torch import Tensor
 
 from colorfast.arrays import Floats, Ints, to_picture, to_pixels, to_unit
 from colorfast.attacks.ascent import Box, annealed, climb
+from colorfast.attacks.gradients import differentiable
 from colorfast.attacks.scoreboard import chunks, judge
-from colorfast.attacks.twin import Twin
 from colorfast.audit.figures import percent
 from colorfast.audit.options import AuditOptions
 from colorfast.audit.sample import outputs_of
 from colorfast.bundle.classifier_spec import stage_file
-from colorfast.defense.selectors.embeddings import pixels_key
+from colorfast.defense.pipeline import Pipeline
+from colorfast.defense.selectors.embeddings import pixel_embedding
 from colorfast.defense.whitening import whitening_graph
 from colorfast.errors import InvalidInputError
 from colorfast.images.datasets import open_dataset
 from colorfast.images.loading import load_pixels
 from colorfast.models.graph import float_tensor
-from colorfast.models.interpreter import Interpreter
-from colorfast.models.split import Network, Place
+from colorfast.models.runtime import Program
+from colorfast.models.split import Place, SplitModel
 
 GALLERY_PER_IMAGE = 2
 GALLERY_LEAST = 200
@@ -41,17 +41,19 @@ SMOOTHNESS = 0.3
 class Layers:
     """Four evenly spaced layers of the protected model, which in a VGG16 are the paper's 4, 7, 10 and 13."""
 
-    def __init__(self, twin: Twin) -> None:
-        self._twin, bundle = twin, twin.defense.bundle
-        graphs = [onnx.load(bundle.file(stage_file(number))) for number in range(len(twin.stages))]
+    def __init__(self, served: Pipeline) -> None:
+        self._served, bundle = served, served.bundle
+        self._pipeline = differentiable(served)
+        load = self._pipeline.runtime.load
+        graphs = [onnx.load(bundle.file(stage_file(number))) for number in range(len(served.spec.layers) + 1)]
         places, done = dict[int, tuple[int, Place]](), 0
         for number, graph in enumerate(graphs):
-            numbered = Network(graph).numbered
+            numbered = SplitModel(graph).numbered
             places |= {done + layer: (number, place) for layer, place in numbered.items() if layer}
             done += sum(node.op_type == "Conv" for node in graph.graph.node)
         order = sorted(places)
         self.numbers = sorted({order[round(position)] for position in np.linspace(0, len(order) - 1, 5)[1:]})
-        self._taps: list[dict[int, Callable[[Tensor], list[Tensor]]]] = [{} for _ in graphs]
+        self._taps: list[dict[int, Program]] = [{} for _ in graphs]
         self._at_cut = set()
         for layer in self.numbers:
             number, place = places[layer]
@@ -60,24 +62,20 @@ class Layers:
                 self._at_cut.add(layer)
             outputs.append(float_tensor(place.tensor, []))
             sizes = {"C": place.shape.channels, "H": place.shape.height, "W": place.shape.width}
-            self._taps[number][layer] = Interpreter(
-                pixels_key(tuple(sizes[axis] for axis in place.axes[1:])), twin.device
-            )
-        self._stages = [Interpreter(graph, twin.device) for graph in graphs]
+            self._taps[number][layer] = load(pixel_embedding(tuple(sizes[axis] for axis in place.axes[1:])))
+        self._stages = [load(graph) for graph in graphs]
 
     @torch.no_grad()
     def vectors(self, images: Floats, *, refined: bool = False) -> dict[int, Floats]:
         """Each layer's features, flat, and averaged down if large: in the undefended model, or as defended."""
-        twin, found = self._twin, {layer: list[Tensor]() for layer in self.numbers}
+        pipeline, found = self._pipeline, {layer: list[Tensor]() for layer in self.numbers}
         for rows in chunks(np.arange(len(images)), images):
-            values, references = (
-                twin.put(images[rows]),
-                judge(twin.defense, images[rows]).references if refined else None,
-            )
+            values: Any = images[rows]
+            references = judge(self._served, values).references if refined else None
             for number, (stage, taps) in enumerate(zip(self._stages, self._taps, strict=True)):
                 values, *tapped = stage(values)
                 if references is not None and number + 1 < len(self._stages):
-                    values = twin.refine(number, values, references)
+                    values = pipeline.recolour(number, values, pipeline.rows(references))
                 for (layer, flatten), features in zip(taps.items(), tapped, strict=True):
                     found[layer] += flatten(values if layer in self._at_cut else features)
         return {layer: torch.cat(parts).cpu().numpy() for layer, parts in found.items()}
@@ -89,10 +87,10 @@ def nearest(queries: Floats, gallery: Floats) -> Ints:
 
 
 def study_features(
-    twin: Twin, data: Path, images: Floats, adversarial: Floats, labels: Ints, options: AuditOptions
+    served: Pipeline, data: Path, images: Floats, adversarial: Floats, labels: Ints, options: AuditOptions
 ) -> dict[str, Any]:
-    gallery, owners = _gallery(twin, data, images, options)
-    layers = Layers(twin)
+    gallery, owners = _gallery(served, data, images, options)
+    layers = Layers(served)
     known = layers.vectors(gallery)
     queries = {
         "clean": layers.vectors(images),
@@ -115,13 +113,13 @@ def study_features(
         "neighbours": neighbours,
         "map": {"layer": last, "class_id": shown, "owners": owners.tolist()}
         | {name: part.tolist() for name, part in zip(("gallery", "adversarial", "refined"), places, strict=True)},
-        "pictures": _pictures(twin, images[:SHOWN], adversarial[:SHOWN]),
+        "pictures": _pictures(served, images[:SHOWN], adversarial[:SHOWN]),
     }
 
 
-def _gallery(twin: Twin, data: Path, images: Floats, options: AuditOptions) -> tuple[Floats, Ints]:
+def _gallery(served: Pipeline, data: Path, images: Floats, options: AuditOptions) -> tuple[Floats, Ints]:
     """Clean images to find neighbours among: from the training part of `data`, and never one of `images`."""
-    spec, dataset = twin.defense.spec, open_dataset(data, "train")
+    spec, dataset = served.spec, open_dataset(data, "train")
     size = max(GALLERY_PER_IMAGE * len(images), GALLERY_LEAST)
     chosen = np.random.default_rng(options.seed).permutation(len(dataset))[: size + len(images)]
     loaded = load_pixels(dataset, spec.preprocessing, chosen)
@@ -132,30 +130,31 @@ def _gallery(twin: Twin, data: Path, images: Floats, options: AuditOptions) -> t
     return gallery[kept], outputs_of(dataset.class_names, spec, options.labels)[loaded.labels[kept]]
 
 
-def _pictures(twin: Twin, images: Floats, adversarial: Floats) -> dict[str, list[str]]:
+def _pictures(served: Pipeline, images: Floats, adversarial: Floats) -> dict[str, list[str]]:
     """Rows of PNG files in base64. The features are those at the bundle's first cut."""
-    whiten = Interpreter(whitening_graph(twin.defense.spec.layers[0].shape), twin.device)
-    (features,) = twin.stages[0](twin.put(adversarial))
+    pipeline = differentiable(served)
+    whiten = pipeline.runtime.load(whitening_graph(served.spec.layers[0].shape))
+    (features,) = pipeline.front(adversarial)
     targets = {
         "Its features": features,
         "Whitened": whiten(features)[0],
-        "Refined": twin.refine(0, features, judge(twin.defense, adversarial).references),
+        "Refined": pipeline.recolour(0, features, pipeline.rows(judge(served, adversarial).references)),
     }
     rows = {"Clean": images, "Adversarial": adversarial}
-    rows |= {name: invert(twin, target, images) for name, target in targets.items()}
+    rows |= {name: invert(pipeline, target, images) for name, target in targets.items()}
     return {name: [_png(image) for image in row] for name, row in rows.items()}
 
 
-def invert(twin: Twin, features: Tensor, like: Floats) -> Floats:
+def invert(pipeline: Pipeline, features: Tensor, like: Floats) -> Floats:
     """Smooth images, of the shape of `like`, for which the model's front gives nearly `features`."""
 
     def score(rows: Tensor, images: Tensor) -> Tensor:
-        error = (twin.stages[0](images)[0] - features[rows]).square().mean((1, 2, 3))
+        error = (pipeline.front(images)[0] - features[rows]).square().mean((1, 2, 3))
         roughness = sum(images.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (2, 3))
         return -error / features[rows].square().mean((1, 2, 3)).clamp(min=1e-12) - SMOOTHNESS * roughness
 
     # A flat start, so that all that the result shows has come from the features.
-    start = twin.put(np.full_like(like, like.mean()))
+    start = pipeline.runtime.put(np.full_like(like, like.mean()))
     box = Box(torch.zeros_like(start), torch.ones_like(start), 1.0)
     return climb(score, box, start, INVERSION_STEPS, annealed(INVERSION_STEPS, 0.03))[0].cpu().numpy()
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from colorfast.audit.options import AuditOptions
 from colorfast.audit.sections import ClassifierAudit
 from colorfast.bundle.storage import Bundle, open_bundle
-from colorfast.defense.pipeline import Defense
+from colorfast.defense.pipeline import Pipeline
 from colorfast.errors import InvalidInputError, explain
 from colorfast.models.device import resolve_device, select_runtime
 from colorfast.reconstruction.audit.run import audit_generator
@@ -25,7 +25,7 @@ def audit(bundle: str | Path | Bundle, images: str | Path, **options: Any) -> di
         raise InvalidInputError(explain(error)) from error
     bundle, images = bundle if isinstance(bundle, Bundle) else open_bundle(bundle), Path(images)
     if bundle.manifest.kind == "classifier":
-        found = ClassifierAudit(Defense(bundle, select_runtime(checked.device)), images, checked).run()
+        found = ClassifierAudit(Pipeline(bundle, select_runtime(checked.device)), images, checked).run()
     elif unused := checked.model_dump(exclude_defaults=True, exclude={"samples", "device"}):
         raise InvalidInputError(f"--{min(unused)} is for classifiers, and {bundle.name} is a generator")
     else:

@@ -1,64 +1,48 @@
 """The audit of a classifier bundle, section by section."""
 
-import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch.utils.flop_counter import FlopCounterMode
 from tqdm import tqdm
 
-from colorfast.arrays import Bools, Floats, Pixels, to_unit
-from colorfast.attacks.adaptive import Attacker, attack_briefly
-from colorfast.attacks.scoreboard import Trial, chunks, flagged, judge, undefended_ids
-from colorfast.attacks.transfer import TransferAttack, craft, transfer_attacks
-from colorfast.attacks.twin import Twin
+from colorfast.arrays import Bools, Floats, Ints, Pixels, to_unit
+from colorfast.attacks.adaptive import Attacker
+from colorfast.attacks.effort import Effort
+from colorfast.attacks.gradients import differentiable
+from colorfast.attacks.scoreboard import Scoreboard, chunks, defended_ids, flagged, judge, undefended_ids
+from colorfast.attacks.transfer import craft, transfer_attacks
 from colorfast.attacks.votes import Votes
 from colorfast.audit.baselines import BASELINES
+from colorfast.audit.changes import among_classes, changed_accuracy
 from colorfast.audit.features import study_features
 from colorfast.audit.figures import CONFIDENCE, lower_bound, percent
-from colorfast.audit.options import AuditOptions, Effort
+from colorfast.audit.guide_alone import guide_alone
+from colorfast.audit.options import AuditOptions
+from colorfast.audit.radii import attack_at_radii
 from colorfast.audit.sample import draw_sample
-from colorfast.defense.pipeline import Defense, Verdicts
+from colorfast.defense.pipeline import Pipeline, Verdicts
 from colorfast.errors import UnsupportedOperatorError
 from colorfast.images.datasets import open_dataset
 from colorfast.images.labels import display_name
 from colorfast.images.loading import load_pixels
 
 Row = dict[str, Any]
-Attacks = dict[str, tuple[str, Callable[[], None]]]
-"""By name: the settings in words, and the attack."""
-
-RADIUS_FACTORS = (0.25, 0.5, 0.75, 1.1, 1.25, 1.5, 2, 4)
-LARGE_RADII = (0.5, 1.0)
-_DIGIT_MODEL_FLOPS, _DIGIT_PIXELS = 80e6, 32 * 32
-
-
-def _cost(twin: Twin) -> float:
-    """One image's cost in multiples of a small digit model's, by arithmetic where it can be counted."""
-    shape = twin.defense.spec.preprocessing.shape
-    with FlopCounterMode(display=False) as counter:
-        for part in (twin.undefended, twin.key):
-            with suppress(UnsupportedOperatorError):
-                part(torch.zeros(1, *shape, device=twin.device))
-    return max(counter.get_total_flops() / _DIGIT_MODEL_FLOPS, shape[1] * shape[2] / _DIGIT_PIXELS)
 
 
 class ClassifierAudit:
-    def __init__(self, defense: Defense, images: Path, options: AuditOptions) -> None:
-        self.defense, self.spec, self.data, self.options = defense, defense.spec, images, options
+    def __init__(self, served: Pipeline, images: Path, options: AuditOptions) -> None:
+        self.served, self.spec, self.data, self.options = served, served.spec, images, options
         self.epsilon = options.epsilon or self.spec.epsilon
-        self.twin = Twin(defense)
-        self.effort = effort = Effort.plan(_cost(self.twin), options)
-        self.sample = draw_sample(defense.bundle, images, effort.samples, options.seed, options.labels)
+        given = options.model_dump(include=set(asdict(Effort())), exclude_none=True)
+        self.effort = effort = Effort.plan(differentiable(served), **given)
+        self.sample = draw_sample(served.bundle, images, effort.samples, options.seed, options.labels)
         self.images, self.labels = to_unit(self.sample.pixels[: effort.attacked]), self.sample.labels[: effort.attacked]
-        self.trial = Trial(defense, self.images, self.labels, self.epsilon)
-        self.transfers = transfer_attacks(effort.steps, rounds=min(effort.steps // 16, 3) or 1)
+        self.votes = Votes(served, self.images)
         self.crafted: dict[str, Floats] = {}
         self.not_run: dict[str, str] = {}
         self.broken_at_other_radii = np.zeros(len(self.labels), bool)
@@ -68,10 +52,11 @@ class ClassifierAudit:
     def run(self) -> Row:
         sections: dict[str, tuple[int, Callable[[], Any]]] = {
             "flags": (5, self._flags),
+            "changes": (5, self._changes),
             "transfer": (25, self._transfer),
             "adaptive": (35, self._adaptive),
             "evasion": (5, self._evasion),
-            "guide_alone": (10, self._guide_alone),
+            "guide_alone": (5, self._guide_alone),
             "radii": (15, self._radii),
             "baselines": (5, self._baselines),
             "features": (20 * self.options.features, self._features),
@@ -81,6 +66,7 @@ class ClassifierAudit:
         with tqdm(desc="Auditing", total=sum(share for share, _ in sections.values()), bar_format=layout) as self._bar:
             for name, (share, section) in sections.items():
                 self._goal = self._bar.n + share
+                self._bar.set_postfix_str(name.replace("_", " "))
                 found[name] = section()
                 self._bar.update(self._goal - self._bar.n)
         return self._overview(found) | found
@@ -95,262 +81,230 @@ class ClassifierAudit:
             self.not_run[name] = str(error)
         self._bar.update((self._goal - self._bar.n) // remaining)
 
-    def _judge_pixels(self, defense: Defense, pixels: Pixels) -> Verdicts:
-        parts = chunks(np.arange(len(pixels)), pixels)
-        return Verdicts.join([defense.defend(to_unit(pixels[rows]), self.epsilon) for rows in parts])
+    def _parts(self, pixels: Pixels) -> Iterator[Floats]:
+        return (to_unit(pixels[rows]) for rows in chunks(np.arange(len(pixels)), pixels))
 
     @cached_property
     def clean(self) -> Verdicts:
-        return self._judge_pixels(self.defense, self.sample.pixels)
+        return Verdicts.join([self.served.defend(part, self.epsilon) for part in self._parts(self.sample.pixels)])
 
     @cached_property
-    def votes(self) -> Votes:
-        return Votes(self.twin, self.images)
+    def clean_logits(self) -> Floats:
+        return np.concatenate([self.served.undefended(part) for part in self._parts(self.sample.pixels)])
+
+    @cached_property
+    def board(self) -> Scoreboard:
+        return Scoreboard(self.served, self.images, self.labels, self.epsilon, self.clean.first(len(self.labels)))
 
     @cached_property
     def probes(self) -> Bools:
         """Certified images that are attacked to test their certificates, those with the least to spare first."""
-        certified = self.trial.clean.certified
-        roomy = judge(self.defense, self.images, 1.05 * self.epsilon).certified if certified.any() else certified
+        certified = self.board.clean.certified
+        roomy = judge(self.served, self.images, 1.05 * self.epsilon).certified if certified.any() else certified
         return np.isin(np.arange(len(certified)), np.lexsort((roomy, ~certified))[: self.effort.few]) & certified
-
-    def _attacker(self, trial: Trial, targets: Bools) -> Attacker:
-        return Attacker(self.twin, self.votes, trial, targets, self.effort.steps, self.options.seed)
 
     @cached_property
     def attacker(self) -> Attacker:
-        return self._attacker(self.trial, (self.trial.right & ~self.trial.clean.certified) | self.probes)
-
-    def _craft(self, attack: TransferAttack, count: int, epsilon: float) -> Floats:
-        return craft(self.twin, attack, self.images[:count], self.labels[:count], epsilon, self.options.seed)
+        return Attacker(self.votes, self.board, self.board.open_to_attack | self.probes, self.effort, self.options.seed)
 
     def _flags(self) -> Row:
-        self._bar.set_postfix_str("clean images")
         clean, foreign = self.clean, None
         if self.options.foreign:
             dataset = open_dataset(self.options.foreign, "test")
             chosen = np.random.default_rng(self.options.seed).permutation(len(dataset))[: self.effort.samples]
-            found = self._judge_pixels(self.defense, load_pixels(dataset, self.spec.preprocessing, chosen).pixels)
-            foreign = {"images": len(found.unfamiliar), "unfamiliar": percent(found.unfamiliar)}
+            pixels = load_pixels(dataset, self.spec.preprocessing, chosen).pixels
+            found = Verdicts.join([self.served.defend(part) for part in self._parts(pixels)])
+            foreign = {"images": len(pixels), "unfamiliar": percent(found.unfamiliar)}
         return {
             "suspicious_false_alarms": percent(clean.suspicious),
             "unfamiliar_false_alarms": percent(clean.unfamiliar),
+            "outside_references": percent(clean.outside_references),
+            "withheld": {
+                "uncertified": percent(~clean.certified),
+                "suspicious": percent(clean.suspicious),
+                "unfamiliar": percent(clean.unfamiliar | clean.outside_references),
+            },
             "foreign": foreign,
         }
 
+    def _changes(self) -> Row:
+        first = slice(max(self.effort.samples // 4, 100))
+        labels = self.sample.labels[first]
+        unchanged = {
+            "name": "None",
+            "undefended": percent(among_classes(self.served, self.clean_logits[first]) == labels),
+            "defended": percent(self.clean.class_ids[first] == labels),
+        }
+        changed = changed_accuracy(self.served, to_unit(self.sample.pixels[first]), labels)
+        return {"images": len(labels), "rows": [unchanged, *changed]}
+
     def _transfer(self) -> Row:
-        trial, rows, caught = self.trial, [], [np.zeros(0, bool)]
-        for position, (name, attack) in enumerate(self.transfers.items()):
-            with self._attempt(name, len(self.transfers) - position):
-                images = self._craft(attack, self.effort.attacked if attack.bounded else self.effort.few, self.epsilon)
-                self.crafted[name], own, labels = images, np.arange(len(images)), self.labels[: len(images)]
-                found = trial.submit(own, images)
-                fooled = (trial.clean.undefended_ids[own] == labels) & (found.undefended_ids != labels)
-                change = np.linalg.norm((images - self.images[own]).reshape(len(own), -1), axis=1)
+        board, effort, rows, caught = self.board, self.effort, [], [np.zeros(0, bool)]
+        attacks = transfer_attacks(effort.model_steps, rounds=min(effort.model_steps // 16, 3) or 1)
+        for position, (name, attack) in enumerate(attacks.items()):
+            with self._attempt(name, len(attacks) - position):
+                first = np.arange(len(self.labels))[: effort.through_model if attack.bounded else effort.few]
+                clean, labels = self.images[first], self.labels[first]
+                images = craft(self.votes.pipeline, attack, clean, labels, self.epsilon, self.options.seed)
+                self.crafted[name], found = images, board.submit(first, images)
+                undefended = undefended_ids(self.served, images, found)
+                fooled = (self.clean_logits[first].argmax(1) == labels) & (undefended != labels)
+                change = np.linalg.norm((images - clean).reshape(len(first), -1), axis=1)
                 caught += [found.suspicious[fooled]] * attack.bounded
                 rows.append(
                     {
                         "name": name,
                         "settings": attack.settings,
                         "bounded": attack.bounded,
-                        "images": len(own),
-                        "inside_ball": int(trial.inside(own, images).sum()),
+                        "images": len(first),
+                        "inside_ball": int(board.inside(first, images).sum()),
                         "median_l2": round(float(np.median(change[fooled])), 3) if fooled.any() else None,
-                        "undefended": percent(found.undefended_ids == labels),
+                        "undefended": percent(undefended == labels),
                         "defended": percent(found.class_ids == labels),
                         "fooled": int(fooled.sum()),
                         "suspicious": percent(found.suspicious[fooled]),
                     }
                 )
+        held = board.held[: effort.through_model]
         return {
             "attacks": rows,
-            "worst_case": percent(trial.held) if rows else None,
-            "worst_case_lower_bound": lower_bound(trial.held) if rows else None,
+            "images": len(held),
+            "worst_case": percent(held) if rows else None,
+            "worst_case_lower_bound": lower_bound(held) if rows else None,
             "suspicious": percent(np.concatenate(caught)),
         }
 
-    def _key_attacks(self, attacker: Attacker) -> Attacks:
-        steps, queries, rivals = (
-            self.effort.steps,
-            self.effort.queries,
-            min(self.effort.rivals, len(self.spec.classes) - 1),
-        )
-        return {
-            "PGD on the key": (f"{steps} steps", attacker.on_key),
-            "APGD-CE": (f"{steps} steps", attacker.apgd_cross_entropy),
-            "APGD-T": (f"{rivals} × {steps} steps", partial(attacker.apgd_targeted, rivals)),
-            "Square": (f"{queries} queries", partial(attacker.square, queries)),
-        }
-
     def _adaptive(self) -> list[Row]:
-        attacker, trial, steps = self.attacker, self.trial, self.effort.steps
-        brief, rivals = max(steps // 5, 2), min(-(-self.effort.rivals // 2), len(self.spec.classes) - 1)
-        attacks: Attacks = {
-            # First, so that its gradients are checked before the other attacks have left it no image.
-            "Through the whitening": (f"{brief} steps", partial(attacker.through_whitening, brief)),
-            **self._key_attacks(attacker),
-            "Key and model jointly": (f"{rivals} × {steps} steps", partial(attacker.jointly, rivals)),
-        }
-        rows = []
+        attacker, board, rows = self.attacker, self.board, []
+        attacks = attacker.all_attacks()
         for position, (name, (settings, attack)) in enumerate(attacks.items()):
             with self._attempt(name, len(attacks) - position):
-                standing, attacker.not_finite = attacker.targets & ~trial.changed, 0
+                before, attacker.not_finite, attacker.tried[:] = board.changed.copy(), 0, False
                 attack()
                 rows.append(
                     {
                         "name": name,
                         "settings": settings,
-                        "images": int(standing.sum()),
-                        "changed": int((standing & trial.changed).sum()),
-                        "left": percent(trial.held),
+                        "images": int(attacker.tried.sum()),
+                        "changed": int((board.changed & ~before).sum()),
+                        "left": percent(board.held),
                         "gradients_not_finite": attacker.not_finite,
                     }
                 )
         return rows
 
     def _evasion(self) -> Row | None:
-        trial = self.trial
+        board, first = self.board, slice(self.effort.through_model)
         with self._attempt("Evading the flags"):
-            self.attacker.add_targets(~trial.right)
+            self.attacker.add_targets(~board.right)
             self.attacker.jointly(min(self.effort.rivals, 2), unflagged=True)
             return {
-                "without_attack": percent(~trial.right & ~flagged(trial.clean)),
-                "wrong_and_unflagged": percent(trial.slipped),
+                "images": len(self.labels[first]),
+                "without_attack": percent((~board.right & ~flagged(board.clean))[first]),
+                "wrong_and_unflagged": percent(board.slipped[first]),
             }
         return None
 
     def _guide_alone(self) -> Row | None:
-        """With no margin the shortlist is the guide's own choice, and the protected model has no say."""
-        if self.spec.key != "guide":
-            return None
-        alone = copy.copy(self.defense)
-        alone.spec = self.spec.model_copy(update={"margin": 0.0})
-        with self._attempt("The guide alone"):
-            clean = self._judge_pixels(alone, self.sample.pixels)
-            right, trial = clean.class_ids == self.sample.labels, Trial(alone, self.images, self.labels, self.epsilon)
-            for images in self.crafted.values():
-                trial.submit(np.arange(len(images)), images)
-            for _, attack in self._key_attacks(self._attacker(trial, trial.right & ~trial.clean.certified)).values():
-                attack()
-            return {
-                "clean": percent(right),
-                "certified": percent(right & clean.certified),
-                "worst_case": percent(trial.held),
-            }
+        if self.spec.selector == "guide":
+            with self._attempt("The guide alone"):
+                withstood, sample = self.attacker.targets & self.board.held, self.sample
+                crafted = list(self.crafted.values())
+                return guide_alone(self.attacker, withstood, sample.pixels, sample.labels, crafted, self.options.seed)
         return None
 
     def _radii(self) -> Row:
-        count = self.effort.few
-        images, labels, clean = self.images[:count], self.labels[:count], self.trial.clean
-        held, plain = self.trial.right[:count], clean.undefended_ids[:count] == labels
-        rows = [
-            {
-                "epsilon": 0.0,
-                "certified": None,
-                "undefended": percent(plain),
-                "transferred": percent(held),
-                "worst_case": percent(held),
-            }
+        first = slice(self.effort.few)
+        labels, held = self.labels[first], percent(self.board.right[first])
+        undefended = percent(self.clean_logits[: len(labels)].argmax(1) == labels)
+        points: list[Row] = [
+            {"epsilon": 0.0, "certified": None, "undefended": undefended}
+            | dict.fromkeys(("transferred", "this_radius_alone", "worst_case"), held)
         ]
-        # A handful of images cannot draw a fine curve, and a handful is what a costly model gets.
-        near = [round(factor * self.epsilon, 6) for factor in RADIUS_FACTORS[:: 1 if count >= 10 else 3]]
-        radii = sorted({self.epsilon, *LARGE_RADII, *(radius for radius in near if radius < LARGE_RADII[0])})
-        for position, radius in enumerate(radii):
-            with self._attempt("Accuracy against radius", len(radii) - position):
-                trial = Trial(self.defense, images, labels, radius)
-                found = trial.submit(np.arange(len(images)), self._craft(self.transfers["BIM"], count, radius))
-                # What fell within a smaller ball has fallen within this one.
-                trial.changed |= ~held & trial.right
-                attack_briefly(self.twin, self.votes, trial, trial.right & ~trial.clean.certified)
-                if radius <= self.epsilon:
-                    self.trial.changed[:count] |= trial.changed
-                held = trial.held & self.trial.held[:count] if radius >= self.epsilon else trial.held
-                self.broken_at_other_radii[:count] |= trial.broken_certificates
-                rows.append(
-                    {
-                        "epsilon": radius,
-                        "certified": percent(trial.right & trial.clean.certified),
-                        "undefended": percent(found.undefended_ids == labels),
-                        "transferred": percent(found.class_ids == labels),
-                        "worst_case": percent(held),
-                    }
-                )
-        return {"images": len(images), "points": rows}
+        with self._attempt("Accuracy against radius"):
+            for point, broken in attack_at_radii(self.votes, self.board, self.effort, self.options.seed):
+                points.append(point)
+                self.broken_at_other_radii[first] |= broken
+        return {"images": len(labels), "points": points}
 
     def _baselines(self) -> list[Row]:
-        self._bar.set_postfix_str("baselines")
-        inputs = {"Clean": self.images} | {
-            name: self.crafted[name] for name in ("FGSM", "PGD", "MIM") if name in self.crafted
-        }
-        answers: dict[str, Callable[[Floats], Any]] = {
-            name: partial(lambda change, images: undefended_ids(self.defense, change(images)), change)
-            for name, change in BASELINES.items()
-        }
-        answers["This bundle"] = lambda images: judge(self.defense, images).class_ids
-        return [
-            {"name": name} | {attack: percent(answer(images) == self.labels) for attack, images in inputs.items()}
-            for name, answer in answers.items()
-        ]
+        inputs = {"Clean": self.images[: self.effort.through_model]}
+        inputs |= {name: self.crafted[name] for name in ("FGSM", "PGD", "MIM") if name in self.crafted}
+
+        def row(name: str, answer: Callable[[Floats], Ints]) -> Row:
+            found = {attack: percent(answer(images) == self.labels[: len(images)]) for attack, images in inputs.items()}
+            return {"name": name} | found
+
+        def filtered(name: str) -> Row:
+            return row(name, lambda images: undefended_ids(self.served, BASELINES[name](images)))
+
+        return [*map(filtered, BASELINES), row("This bundle", lambda images: defended_ids(self.served, images))]
 
     def _features(self) -> Row | None:
-        if not self.options.features:
-            return None
-        with self._attempt("Features"):
-            adversarial = self.crafted.get("PGD")
-            if adversarial is None:
-                raise UnsupportedOperatorError(self.not_run["PGD"])
-            return study_features(self.twin, self.data, self.images, adversarial, self.labels, self.options)
+        if self.options.features:
+            with self._attempt("Features"):
+                if (attacked := self.crafted.get("PGD")) is None:
+                    raise UnsupportedOperatorError(self.not_run["PGD"])
+                images, labels = self.images[: len(attacked)], self.labels[: len(attacked)]
+                return study_features(self.served, self.data, images, attacked, labels, self.options)
         return None
 
     def _classes(self) -> list[Row]:
         clean, labels, rows = self.clean, self.sample.labels, []
         for output in sorted({*labels.tolist(), *self.spec.classes}):
-            own, right = labels == output, clean.class_ids == output
+            members, right = labels == output, clean.class_ids == output
             rows.append(
                 {
                     "class_id": output,
                     "label": display_name(self.spec.labels[output]),
                     "has_references": output in self.spec.classes,
-                    "images": int(own.sum()),
-                    "undefended": percent(clean.undefended_ids[own] == output),
-                    "clean": percent(right[own]),
-                    "certified": percent((right & clean.certified)[own]),
-                    "certified_but_wrong": int((own & ~right & clean.certified).sum()),
+                    "images": int(members.sum()),
+                    "undefended": percent(self.clean_logits[members].argmax(1) == output),
+                    "clean": percent(right[members]),
+                    "certified": percent((right & clean.certified)[members]),
+                    "certified_but_wrong": int((members & ~right & clean.certified).sum()),
                     "attacked_images": int((self.labels == output).sum()),
-                    "worst_case": percent(self.trial.held[self.labels == output]),
+                    "worst_case": percent(self.board.held[self.labels == output]),
                 }
             )
         return rows
 
     def _overview(self, found: Row) -> Row:
-        clean, trial, labels = self.clean, self.trial, self.sample.labels
+        clean, board, labels, transfer = self.clean, self.board, self.sample.labels, found["transfer"]
         right = clean.class_ids == labels
-        inside = [row for row in found["transfer"]["attacks"] if row["bounded"]]
+        transferred = {
+            "transferred": transfer["worst_case"],
+            "transferred_lower_bound": transfer["worst_case_lower_bound"],
+            "transferred_images": transfer["images"],
+        }
+        summary = {
+            "broken_certificates": int((board.broken_certificates | self.broken_at_other_radii).sum()),
+            "epsilon": self.epsilon,
+            "images": len(labels),
+            "undefended": percent(self.clean_logits.argmax(1) == labels),
+            "undefended_same_classes": percent(among_classes(self.served, self.clean_logits) == labels),
+            "clean": percent(right),
+            "certified": percent(right & clean.certified),
+            "certified_lower_bound": lower_bound(right & clean.certified),
+            "certified_but_wrong": int((~right & clean.certified).sum()),
+            "attacked_images": len(self.labels),
+            "worst_case": percent(board.held),
+            "worst_case_lower_bound": lower_bound(board.held),
+            "attacks": [row["name"] for row in transfer["attacks"] + found["adaptive"] if row.get("bounded", True)],
+            "not_run": list(self.not_run),
+        }
         return {
-            "summary": {
-                "broken_certificates": int((trial.broken_certificates | self.broken_at_other_radii).sum()),
-                "epsilon": self.epsilon,
-                "images": len(labels),
-                "undefended": percent(clean.undefended_ids == labels),
-                "clean": percent(right),
-                "certified": percent(right & clean.certified),
-                "certified_lower_bound": lower_bound(right & clean.certified),
-                "certified_but_wrong": int((~right & clean.certified).sum()),
-                "attacked_images": len(self.labels),
-                "worst_case": percent(trial.held),
-                "worst_case_lower_bound": lower_bound(trial.held),
-                "attacks": [row["name"] for row in inside + found["adaptive"]],
-                "not_run": list(self.not_run),
-            },
+            "summary": transferred | summary if self.spec.threat == "transfer" else summary,
             "confidence": CONFIDENCE,
             "defense": self.spec.model_dump(include={"key", "threat", "epsilon", "margin"})
             | {"layers": [layer.name for layer in self.spec.layers], "shape": list(self.spec.preprocessing.shape)},
             "data": {"seen_by_the_build": self.sample.seen, "unreadable": self.sample.unreadable},
             "effort": asdict(self.effort) | {"seed": self.options.seed},
             "attacked": {
-                "clean": percent(trial.right),
-                "certified": percent(trial.right & trial.clean.certified),
-                "certified_answers": int(trial.clean.certified.sum()),
+                "clean": percent(board.right),
+                "uncontested": percent(board.held & ~self.attacker.contested),
+                "certified": percent(board.right & board.clean.certified),
+                "certified_answers": int(board.clean.certified.sum()),
                 "certificates_probed": int(self.probes.sum()),
             },
             "not_run": self.not_run,

@@ -1,4 +1,4 @@
-"""Random changes that leave an image's class alone. Each is made to half of the images."""
+"""Random changes that leave an image's class alone."""
 
 import torch
 from torch import Tensor
@@ -8,8 +8,16 @@ _BEND_POINTS = 5
 
 
 def jitter(images: Tensor) -> Tensor:
-    """Shifts by up to 7% of a side, turns by up to 11 degrees and scales by up to 10%."""
+    """Shifts half of the images by up to 7% of a side, turns them by up to 11 degrees and scales them by up to 10%."""
     return _for_half(images, _sample(images, _affine_grid(images, 1, shift=0.14, skew=0), "nearest"))
+
+
+def vary_photos(images: Tensor, mirrorable: Tensor) -> Tensor:
+    """Moves every image as `jitter` does, varies contrast and brightness, and mirrors half of the `mirrorable`."""
+    gain, offset, coin = torch.rand(3, len(images), 1, 1, 1, device=images.device) * 2 - 1
+    grid = _affine_grid(images, 1, shift=0.14, skew=0)
+    grid[:, :1] *= 1 - 2 * ((coin > 0) & mirrorable[:, None, None, None])
+    return ((_sample(images, grid, "nearest") - 0.5) * (1 + 0.2 * gain) + 0.5 + 0.05 * offset).clamp(0, 1)
 
 
 def bend(images: Tensor, strength: float) -> Tensor:

@@ -1,7 +1,6 @@
 """The build, step by step."""
 
 import hashlib
-import json
 import logging
 from dataclasses import asdict
 from importlib.metadata import version
@@ -10,38 +9,45 @@ from typing import Any
 
 import numpy as np
 import onnx
-from tqdm import tqdm
 
-from colorfast.arrays import Floats, to_unit
-from colorfast.attacks.adaptive import short_attack
-from colorfast.building import checks
-from colorfast.building.calibration import alarm_threshold, choose_margin
+from colorfast.arrays import Bools, Floats
+from colorfast.building import checks, int8
+from colorfast.building.calibration import MARGINS, choose_margin, flag_thresholds, margin_figures
 from colorfast.building.corpus import Corpus
-from colorfast.building.key import make_key, plan_key
+from colorfast.building.held_out import HeldOut
 from colorfast.building.options import BuildOptions, parse_options
-from colorfast.building.quantise import quantise_encoder, quantise_front
+from colorfast.building.plan import make_plan, recipe_of, short_name
 from colorfast.building.references import ReferencePicker, References, make_prover
+from colorfast.building.scratch import Scratch
+from colorfast.building.selector import SelectorMaker
 from colorfast.building.sources import ModelSource, input_size, load_source, preprocessing_of
-from colorfast.bundle.classifier_spec import FRONT_INT8, KEY, KEY_INT8, SEEN_IMAGES, ClassifierSpec, Layer, stage_file
+from colorfast.building.summary import log_figures, log_margins
+from colorfast.bundle.classifier_spec import (
+    FRONT_INT8,
+    REFERENCE_CLASSES,
+    SEEN_IMAGES,
+    SELECTOR,
+    ClassifierSpec,
+    Layer,
+    stage_file,
+)
 from colorfast.bundle.draft import Draft
 from colorfast.bundle.storage import Bundle, file_checksum
-from colorfast.defense.certificates.references import guide_bounds_graph
-from colorfast.defense.pipeline import Defense, Verdicts
+from colorfast.defense.certificates.guide import IntervalCertifier
+from colorfast.defense.pipeline import Pipeline, Verdicts
 from colorfast.errors import BuildError, UnsupportedOperatorError
 from colorfast.images.datasets import Dataset, open_dataset
-from colorfast.images.labels import display_name, match_classes, read_labels
+from colorfast.images.labels import match_classes, read_labels
 from colorfast.models.device import select_runtime
-from colorfast.models.graph import RECIPE_PROPERTY, shape_of
+from colorfast.models.graph import shape_of
 from colorfast.models.onnx_import import standardise
 from colorfast.models.runtime import OnnxRuntime, Program, Runtime
-from colorfast.models.split import Network
+from colorfast.models.split import SplitModel
 from colorfast.reference_index.search import IndexData, ReferenceIndex, recall
 
 log = logging.getLogger(__name__)
 
-INT8_AGREEMENT = 0.995
-INT8_KEY_LOSS = 0.005
-CALIBRATION_BATCHES = 8
+MIRRORED_IMAGES = 4
 
 
 def build(model: ModelSource, images: str | Path, out: str | Path, **options: Any) -> Bundle:
@@ -57,211 +63,203 @@ class _Build:
         dataset = open_dataset(images, "train")
         self.source = load_source(model, input_size(options))
         self.preprocessing, self.normalisation = preprocessing_of(self.source, options)
-        self.plan = plan_key(options, self.preprocessing)
-        self.network = Network(standardise(self.source.graph, self.preprocessing.shape, self.normalisation))
-        self.cuts = self.network.find_cuts(options.layers)
-        outputs = shape_of(self.network.model.graph.output[0])[1]
+        self.plan = make_plan(options, self.preprocessing)
+        self.model = SplitModel(standardise(self.source.graph, self.preprocessing.shape, self.normalisation))
+        self.cuts = self.model.find_cuts(options.layers)
+        outputs = shape_of(self.model.whole.graph.output[0])[1]
         named = self.source.labels | (read_labels(options.labels, outputs) if options.labels else {})
         self.labels = [named.get(output, str(output)) for output in range(outputs)]
         class_outputs = match_classes(dataset.class_names, self.labels)
 
+        paths = {"labels", "guide", "key", "backbone"}
         self.recipe: dict[str, Any] = {
             "colorfast": version("colorfast"),
-            "model": _short(model) if isinstance(model, str | Path) else type(model).__name__,
-            "model_recipe": _recipe_of(self.source.graph),
+            "model": short_name(model) if isinstance(model, str | Path) else type(model).__name__,
+            "model_recipe": recipe_of(self.source.graph),
             "images": images.absolute().name,
-            "key": _short(self.plan.name),
-            "options": options.model_dump(mode="json", exclude_defaults=True, exclude={"labels", "guide", "key"}),
+            "key": short_name(self.plan.name),
+            "options": options.model_dump(mode="json", exclude_defaults=True, exclude=paths),
             "normalisation": asdict(self.normalisation),
         }
-        inputs = {
-            # The limits only judge the result, so a build that they refused goes on from its work when they change.
-            "options": options.model_dump(
-                mode="json", exclude={"threat", "max_accuracy_loss", "min_accuracy", "margin"}
-            ),
-            "model": hashlib.sha256(self.network.model.SerializeToString()).hexdigest(),
-            "keys": [
-                file_checksum(Path(file)) for file in (options.guide, options.key) if file and Path(file).is_file()
-            ],
-            "images": _identity(dataset),
-            "outputs": class_outputs,
-        }
-        given = (model, images, options.labels, options.guide, options.key if self.plan.kind == "encoder" else None)
-        reads = [Path(path) for path in given if isinstance(path, str | Path)]
-        self.draft = Draft(out, inputs, reads + dataset.files)
+        # The draft lasts as long as its images do. Each result in it is kept under its own inputs.
+        inputs = {"images": _identity(dataset), "preprocessing": asdict(self.preprocessing), "outputs": class_outputs}
+        encoder = options.key if self.plan.kind == "encoder" else None
+        given = model, images, options.labels, options.guide, options.backbone, encoder
+        self.draft = Draft(out, inputs, [Path(path) for path in given if isinstance(path, str | Path)] + dataset.files)
+        self.folder, self.scratch = self.draft.folder, Scratch(self.draft.scratch)
         self.corpus = Corpus(dataset, class_outputs, self.preprocessing, self.draft.scratch)
-        self.truth = self.corpus.labels[self.corpus.held_out]
+        self.held_out = HeldOut(self.corpus, self.scratch)
 
     def run(self) -> Bundle:
-        corpus, folder = self.corpus, self.draft.folder
-        stages = self.network.split(self.cuts)
-        for number, stage in enumerate(stages):
-            onnx.save(stage, folder / stage_file(number))
-        programs = [self.runtime.load(stage) for stage in stages]
-        logits = self._held_out_logits(programs)
-        self._check_plausible(logits)
-        del self.source  # A copy of the whole model.
-        np.save(folder / SEEN_IMAGES, np.unique(corpus.fingerprints))
-
-        key = make_key(self.plan, self.options, self.network, corpus, self.runtime.device, self.draft.scratch)
-        onnx.save(key, folder / KEY)
-        self.recipe |= {"guide_recipe": _recipe_of(key), "unreadable_images": corpus.unreadable}
-        references = self._references(programs, stages[-1], key)
-        layers = [Layer(name=self.network.name_of(cut), shape=cut.shape) for cut in self.cuts]
-        del programs, stages, self.network
-        for name in (FRONT_INT8, KEY_INT8):  # A killed run may have left one unchecked.
-            (folder / name).unlink(missing_ok=True)
-        spec = ClassifierSpec(
-            labels=self.labels,
-            classes=corpus.classes,
-            proven=[bool(references.proven[references.classes == own].all()) for own in range(len(corpus.classes))],
-            preprocessing=self.preprocessing,
-            layers=layers,
-            key=self.plan.kind,
-            threat=self.options.threat,
-            epsilon=self.plan.epsilon,
-            margin=self._margin(key, logits),
-        )
-        spec, figures = self._measure(self._add_int8(spec) if self.options.int8 else spec, references, logits)
-        _report(figures, spec)
-        checks.refuse_if_unsafe(figures, spec, self.options)
+        for file in self.folder.iterdir():  # A run with other options may have left it.
+            file.unlink()
+        np.save(self.folder / SEEN_IMAGES, np.unique(self.corpus.fingerprints))
+        logits, references = self._add_graphs()
+        spec = self._spec(references, logits)
+        if self.options.int8:
+            spec = self._add_int8(spec)
+        spec = spec.model_copy(update=flag_thresholds(self._measure(spec, self.runtime)[1], self.plan.false_suspicion))
+        figures = self._figures(spec, references, logits)
+        log_figures(figures, spec)
+        checks.refuse_if_unsafe(figures, self.plan, self.options)
         self.draft.seal("classifier", spec, self.recipe | {"held_out": asdict(figures)})
         return self.draft.publish()
 
-    def _held_out_batches(self, description: str) -> "tqdm[Floats]":
-        total = -(-len(self.truth) // self.corpus.batch_size)
-        return tqdm(self.corpus.batches(self.corpus.held_out), description, total, leave=False, unit="batch")
+    def _add_graphs(self) -> tuple[Floats, References]:
+        """Returns the model's held-out logits for the corpus's classes. Whatever can fail comes before training."""
+        corpus, runtime = self.corpus, self.runtime
+        graphs = self.model.split(self.cuts)
+        for number, graph in enumerate(graphs):
+            onnx.save(graph, self.folder / stage_file(number))
+        stages = [runtime.load(graph) for graph in graphs]
+        features = self.held_out.features(self.folder / stage_file(0), runtime)
+        logits = self.held_out.map(lambda rows: self._logits(stages[1:], features[rows]), "Checking the model")
+        self._check_plausible(logits)
+        del self.source  # A copy of the whole model.
+        references, logits = self._references(stages, graphs[-1]), logits[:, corpus.classes]
 
-    def _held_out_logits(self, stages: list[Program]) -> Floats:
-        parts = []
-        for values in self._held_out_batches("Checking the model"):
-            for stage in stages:
-                (values,) = stage(values)
-            parts.append(self.runtime.numpy(values))
-        return np.concatenate(parts)
+        def mirrorable() -> Bools:
+            """A class whose mirror images the model calls something else, such as a left arrow, is never mirrored."""
+            positions = corpus.first_of_each_class(corpus.held_out, MIRRORED_IMAGES)
+            mirrored = [self._logits(stages, batch[..., ::-1].copy()) for batch in corpus.batches(positions)]
+            places = corpus.places[positions]
+            right = np.concatenate(mirrored)[:, corpus.classes].argmax(1) == places
+            return np.bincount(places, right) > np.bincount(places) / 2
+
+        maker = SelectorMaker(self.plan, self.options, corpus, runtime.device, self.scratch, self.draft.out, mirrorable)
+        onnx.save(selector := maker.make(self.model), self.folder / SELECTOR)
+        self.recipe |= {"guide_recipe": recipe_of(selector), "unreadable_images": corpus.unreadable}
+        self._add_index(runtime.load(selector), references)
+        self.layers = [Layer(name=self.model.name_of(cut), shape=cut.shape) for cut in self.cuts]
+        del self.model
+        return logits, references
+
+    def _logits(self, stages: list[Program], values: Any) -> Any:
+        for stage in stages:
+            (values,) = stage(values)
+        return self.runtime.numpy(values)
 
     def _check_plausible(self, logits: Floats) -> None:
-        accuracy = _percent(logits.argmax(1) == self.truth)
+        accuracy = _percent(logits.argmax(1) == self.held_out.labels)
         if accuracy < checks.lowest_plausible_accuracy(self.options, len(self.labels)):
-            sample = to_unit(self.corpus.pixels(self.corpus.held_out[: max(self.corpus.batch_size, 24)]))
-            raise checks.implausible(accuracy, self.source.graph, self.normalisation, sample, self.truth[: len(sample)])
+            rows = slice(max(self.corpus.batch_size, 24))
+            sample = self.held_out.images(rows), self.held_out.labels[rows]
+            raise checks.implausible(accuracy, self.source.graph, self.normalisation, *sample)
 
-    def _references(self, stages: list[Program], tail: onnx.ModelProto, key: onnx.ModelProto) -> References:
-        corpus, guided = self.corpus, self.plan.kind == "guide"
-        prover = make_prover(tail, corpus.classes) if guided else None
-        quota = self.options.references or (50 if guided else 200)
-        key_program = self.runtime.load(key)
-        picker = ReferencePicker(corpus, self.runtime, stages, key_program, prover, self.draft.scratch)
-        references = picker.pick(len(corpus.training) if quota == "all" else quota, self.draft.folder)
-        if empty := [self.labels[output] for own, output in enumerate(corpus.classes) if own not in references.classes]:
+    def _references(self, stages: list[Program], tail: onnx.ModelProto) -> References:
+        corpus = self.corpus
+        prover = make_prover(tail, corpus.classes) if self.plan.selector == "guide" else None
+        inputs = [file_checksum(self.folder / stage_file(number)) for number in range(len(stages))], bool(prover)
+        picker = ReferencePicker(corpus, self.runtime, stages, prover, Scratch(self.scratch.folder("model", inputs)))
+        quota = self.options.references or self.plan.references
+        references = picker.pick(len(corpus.training) if quota == "all" else quota, self.folder)
+        if empty := [self.labels[output] for output in np.delete(corpus.classes, references.places)]:
             raise BuildError(
                 f"no bundle was written: the model gets no image of {', '.join(map(repr, empty))} right, "
                 "which leaves no reference for it. Check those images and the order of --labels."
             )
-        groups = references.classes if guided else np.zeros_like(references.classes)
-        data = IndexData.partition(references.keys, groups)
-        data.save(self.draft.folder)
-        self.recipe["references"] = len(groups)
-        if not (index := ReferenceIndex(data)).exact:
-            queries = self.runtime.numpy(key_program(next(corpus.batches(corpus.held_out)))[-1])
-            own = np.searchsorted(corpus.classes, self.truth[: len(queries)]) * guided
-            self.recipe["search_recall"] = recall(index, references.keys, queries, own)
-            log.info("The search is approximate, with a recall of %.1f%%", 100 * self.recipe["search_recall"])
+        np.save(self.folder / REFERENCE_CLASSES, references.places)
+        self.recipe["references"] = len(references.places)
         return references
 
-    def _defend_held_out(self, spec: ClassifierSpec, runtime: Runtime, description: str) -> tuple[Defense, Verdicts]:
-        """With the files that are in the draft now."""
-        defense = Defense(self.draft.seal("classifier", spec, {}), runtime)
-        return defense, Verdicts.join(
-            [defense.defend(batch, spec.epsilon) for batch in self._held_out_batches(description)]
+    def _add_index(self, selector: Program, references: References) -> None:
+        def embed(images: Floats) -> Any:
+            return self.runtime.numpy(selector(images)[-1])
+
+        embeddings = np.concatenate([embed(batch) for batch in self.corpus.batches(references.positions)])
+        by_class = self.plan.selector == "guide"
+        data = IndexData.partition(embeddings, references.places * by_class)
+        data.save(self.folder)
+        if not (index := ReferenceIndex(data)).exact:
+            rows = slice(self.corpus.batch_size)
+            queries, groups = embed(self.held_out.images(rows)), self.held_out.places[rows] * by_class
+            self.recipe["search_recall"] = recall(index, embeddings, queries, groups)
+            log.info("The search is approximate, with a recall of %.1f%%", 100 * self.recipe["search_recall"])
+
+    def _spec(self, references: References, logits: Floats) -> ClassifierSpec:
+        plan, classes, certifier = self.plan, self.corpus.classes, None
+        proven = [bool(references.proven[references.places == place].all()) for place in range(len(classes))]
+        if plan.trained_through_bounds:
+            try:
+                certifier = IntervalCertifier(onnx.load(self.folder / SELECTOR), self.runtime)
+            except UnsupportedOperatorError as error:
+                log.warning("The guide has no bounds, so no answer will be certified: %s", error)
+        self.attacked: Floats | None = None
+        return ClassifierSpec(
+            labels=self.labels,
+            classes=classes,
+            proven=proven,
+            preprocessing=self.preprocessing,
+            layers=self.layers,
+            key=plan.kind,
+            selector=plan.selector,
+            certifier="intervals" if certifier and any(proven) else "none",
+            disagreement=plan.disagreement,
+            flat_gradients=plan.trained_through_bounds,
+            dynamic_int8=plan.int8 == "dynamic",
+            threat=self.options.threat,
+            epsilon=plan.epsilon,
+            margin=self._margin(certifier, logits) if plan.selector == "guide" else 0.0,
         )
 
+    def _margin(self, certifier: IntervalCertifier | None, logits: Floats) -> float:
+        held_out, guide, epsilon, given = self.held_out, self.folder / SELECTOR, self.plan.epsilon, self.options.margin
+        votes, least_clean = held_out.votes(self.runtime.load(guide), self.runtime), 0.0
+        if certifier:
+            leads = held_out.proven_leads(certifier, votes, epsilon)
+        else:
+            try:
+                leads, self.attacked = held_out.attacked_leads(guide, epsilon, self.runtime.device)
+            except UnsupportedOperatorError as error:
+                log.warning("The guide cannot be attacked, so no margin is measured: %s", error)
+                return given or 0.0
+            # Robustness fades slowly as the margin grows, where certificates would vanish, so it may be widened.
+            least_clean = np.mean(logits.argmax(1) == held_out.places) - self.options.max_accuracy_loss / 100
+        table = [margin_figures(votes, logits, held_out.places, leads, each) for each in sorted({*MARGINS, given or 0})]
+        margin = choose_margin(table, self.plan.margin_cost, least_clean) if given is None else given
+        log_margins(table, margin, "certified" if certifier else "attacked")
+        self.recipe["margins"] = [asdict(row) for row in table]
+        return margin
+
+    def _measure(self, spec: ClassifierSpec, runtime: Runtime) -> tuple[Pipeline, Verdicts]:
+        """The held-out images, with the files that are in the draft now."""
+        pipeline = Pipeline(self.draft.seal("classifier", spec, {}), runtime)
+        front = FRONT_INT8 if runtime.runs_int8 and (self.folder / FRONT_INT8).exists() else stage_file(0)
+        return pipeline, self.held_out.verdicts(pipeline, self.held_out.features(self.folder / front, runtime))
+
     def _add_int8(self, spec: ClassifierSpec) -> ClassifierSpec:
-        """Keeps each int8 graph only for the answers that it leaves as good as they were."""
-        folder, corpus = self.draft.folder, self.corpus
+        quantiser = int8.Quantiser(
+            self.folder, self.corpus, self.held_out, self.scratch, lambda: self._measure(spec, OnnxRuntime())
+        )
+        self.recipe["int8_agreement"] = agreement = quantiser.add_front()
+        if self.plan.int8:
+            self.recipe["int8_key"] = quantiser.add_selector(self.plan, self.attacked)
+        return spec.model_copy(update={"int8_undefended": min(agreement.values()) >= int8.AGREEMENT})
 
-        def answers(description: str) -> Verdicts:
-            return self._defend_held_out(spec, OnnxRuntime(), description)[1]
-
-        floats = answers("Measuring in float32")
-        calibration = corpus.batches(corpus.training[: CALIBRATION_BATCHES * corpus.batch_size])
-        quantise_front(folder / stage_file(0), folder / FRONT_INT8, calibration)
-        found = answers("Measuring in int8")
-        agreement = {
-            "undefended": float(np.mean(found.undefended_ids == floats.undefended_ids)),
-            "defended": float(np.mean(found.class_ids == floats.class_ids)),
-        }
-        self.recipe["int8_agreement"] = agreement
-        for name, share in agreement.items():
-            log.info("An int8 front half leaves %.2f%% of the %s answers as they were", 100 * share, name)
-        if agreement["defended"] < INT8_AGREEMENT:
-            (folder / FRONT_INT8).unlink()
-        if self.plan.kind == "encoder":
-            quantise_encoder(folder / KEY, folder / KEY_INT8)
-            before, after = (
-                np.mean(own.class_ids == self.truth) for own in (floats, answers("Measuring the int8 key"))
-            )
-            log.info("An int8 encoder takes defended accuracy from %.1f%% to %.1f%%", 100 * before, 100 * after)
-            if round(before - after, 6) > INT8_KEY_LOSS:
-                (folder / KEY_INT8).unlink()
-        return spec.model_copy(update={"int8_undefended": min(agreement.values()) >= INT8_AGREEMENT})
-
-    def _margin(self, key: onnx.ModelProto, logits: Floats) -> float:
-        if self.plan.kind != "guide" or self.options.margin is not None:
-            return self.options.margin or 0.0
-        guide, bounds = self.runtime.load(key), self.runtime.load(guide_bounds_graph(key))
-        votes, rises = [], []
-        for images in self._held_out_batches("Choosing the margin"):
-            votes.append(self.runtime.numpy(guide(images)[0]))
-            radii = np.full((len(images), 1, 1, 1), self.plan.epsilon, np.float32)
-            rises.append(self.runtime.numpy(bounds(images, radii, votes[-1])[0]))
-        own = np.searchsorted(self.corpus.classes, self.truth)
-        return choose_margin(np.concatenate(votes), np.concatenate(rises), logits[:, self.corpus.classes], own)
-
-    def _measure(
-        self, spec: ClassifierSpec, references: References, logits: Floats
-    ) -> tuple[ClassifierSpec, checks.HeldOutFigures]:
-        """Runs the bundle as it will be served, and sets the flags' thresholds."""
-        corpus, truth = self.corpus, self.truth
-        defense, found = self._defend_held_out(spec, self.runtime, "Measuring")
-        thresholds = {"suspicious_above": found.disagreement, "unfamiliar_above": found.distance}
-        spec = spec.model_copy(update={name: alarm_threshold(scores) for name, scores in thresholds.items()})
-        right = found.class_ids == truth
-        hits = logits.argmax(1) == truth, right, right & found.certified
-
-        attacked = corpus.held_out[: int(np.clip(corpus.batch_size, 16, 200))]
-        try:
-            held = short_attack(defense, to_unit(corpus.pixels(attacked)), corpus.labels[attacked], spec.epsilon)
-        except UnsupportedOperatorError as error:
-            log.warning("The adaptive attack was not run, so only certified answers count as robust: %s", error)
-            held = hits[2][: len(attacked)]
+    def _figures(self, spec: ClassifierSpec, references: References, logits: Floats) -> checks.HeldOutFigures:
+        """Of the bundle as it will be served."""
+        (served, found), places = self._measure(spec, self.runtime), self.held_out.places
+        right = found.class_ids == self.held_out.labels
+        hits = logits.argmax(1) == places, right, right & found.certified
+        held, not_run = self.held_out.gate(served, found)
+        for reason in not_run:
+            log.warning("Some attacks were not run, so only certified answers count as robust: %s", reason)
         classes = [
             checks.ClassFigures(
                 self.labels[output],
-                int((truth == output).sum()),
-                int((references.classes == own).sum()),
-                *(_percent(hit[truth == output]) for hit in hits),
+                int((places == place).sum()),
+                int((references.places == place).sum()),
+                *(_percent(hit[places == place]) for hit in hits),
             )
-            for own, output in enumerate(corpus.classes)
+            for place, output in enumerate(self.corpus.classes)
         ]
         undefended, defended, certified = map(_percent, hits)
-        before, after = _percent(right[: len(attacked)]), _percent(held)
-        return spec, checks.HeldOutFigures(
-            len(truth), undefended, defended, certified, len(held), before, after, classes
-        )
+        before, after = _percent(right[: len(held)]), _percent(held)
+        return checks.HeldOutFigures(len(right), undefended, defended, certified, len(held), before, after, classes)
 
 
 def _percent(hits: Any) -> float:
     return round(100 * float(np.mean(hits)), 2)
-
-
-def _short(source: str | Path) -> str:
-    """A file's name without the folders of the machine that it was on."""
-    return Path(source).name if Path(source).exists() else str(source)
-
-
-def _recipe_of(graph: onnx.ModelProto) -> Any:
-    return next((json.loads(entry.value) for entry in graph.metadata_props if entry.key == RECIPE_PROPERTY), None)
 
 
 def _identity(dataset: Dataset) -> str:
@@ -273,25 +271,3 @@ def _identity(dataset: Dataset) -> str:
         elif item.exists():
             digest.update(repr((item, item.stat().st_size, item.stat().st_mtime_ns)).encode())
     return digest.hexdigest()
-
-
-def _report(figures: checks.HeldOutFigures, spec: ClassifierSpec) -> None:
-    row = "%-24.24s %8s %10s %10s %8s %9s"
-    log.info(row, "Held-out accuracy, %", "images", "references", "undefended", "defended", "certified")
-    for own in figures.classes:
-        log.info(row, display_name(own.label), own.images, own.references, own.undefended, own.defended, own.certified)
-    total = sum(own.references for own in figures.classes)
-    log.info(row, "all", figures.images, total, figures.undefended, figures.defended, figures.certified)
-    log.info(
-        "A short adaptive attack at radius %.4g leaves %.1f%% of %d images right. `colorfast audit` tries harder.",
-        *(spec.epsilon, figures.after_attack, figures.attacked_images),
-    )
-    unproven = [spec.labels[output] for output, proven in zip(spec.classes, spec.proven, strict=True) if not proven]
-    if spec.key == "guide" and unproven:
-        log.warning("No reference could be proven for %s, so those answers are never certified", ", ".join(unproven))
-    if len(spec.classes) < len(spec.labels):
-        log.warning(
-            "The references cover %d of the model's %d classes. A defended label is always one of them; "
-            "`outside_references` is true on an answer where the model itself sees another.",
-            *(len(spec.classes), len(spec.labels)),
-        )

@@ -1,28 +1,54 @@
 """Settings that are chosen on the held-out images: the margin and the flags' thresholds."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.stats import binom
 
 from colorfast.arrays import Floats, Ints
-from colorfast.defense.certificates.references import stays_ahead
-from colorfast.defense.pipeline import choose
+from colorfast.defense.pipeline import Verdicts
+from colorfast.defense.selectors.guide import choose
 
-MARGINS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0, 1.5, 2.0)
-CERTIFIED_COST = 0.01
+MARGINS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
 FALSE_ALARMS = 0.02
+FAINT_QUANTILE, FAINT_SHARE = 0.002, 0.75
+"""An image is faint with under this share of the contrast that all but that share of the build's images have."""
 
 
-def choose_margin(votes: Floats, rises: Floats, logits: Floats, own: Ints) -> float:
-    """The margin with the best clean accuracy among those that cost at most a point of certified accuracy."""
-    winners = votes.argmax(1)
-    certified = [np.mean(stays_ahead(rises, winners, margin) & (winners == own)) for margin in MARGINS]
-    affordable = [
-        margin for margin, share in zip(MARGINS, certified, strict=True) if certified[0] - share <= CERTIFIED_COST
-    ]
-    return max(affordable, key=lambda margin: np.mean(choose(votes, logits, margin) == own))
+@dataclass(frozen=True)
+class MarginFigures:
+    """Shares of held-out images. `attacked` grants the attacker the model's choice within the shortlist."""
+
+    margin: float
+    clean: float
+    attacked: float
 
 
-def alarm_threshold(scores: Floats) -> float:
-    """The lowest of `scores` that, with 95% confidence, at most 2% of clean images exceed. With few, the highest."""
-    allowed = max(int(binom.ppf(0.05, len(scores), FALSE_ALARMS)) - 1, 0)
+def margin_figures(votes: Floats, logits: Floats, places: Ints, least_leads: Floats, margin: float) -> MarginFigures:
+    """`least_leads` are those of the right class in the votes, under attack or by proof."""
+    clean = np.mean(choose(votes, logits, margin) == places)
+    return MarginFigures(margin, float(clean), float(np.mean(least_leads > margin)))
+
+
+def choose_margin(table: list[MarginFigures], cost: float, least_clean: float = 0.0) -> float:
+    """The best margin for clean accuracy that gives away at most `cost`, widened if need be to reach `least_clean`."""
+    affordable = [row for row in table if round(table[0].attacked - row.attacked, 6) <= cost]
+    best = max(affordable, key=lambda row: row.clean)
+    return next((row for row in table[table.index(best) :] if row.clean >= least_clean), best).margin
+
+
+def alarm_threshold(scores: Floats, share: float = FALSE_ALARMS) -> float:
+    """The lowest of `scores` that, with 95% confidence, at most `share` of clean images exceed, or else the highest."""
+    allowed = max(int(binom.ppf(0.05, len(scores), share)) - 1, 0)
     return float(np.nan_to_num(np.sort(scores)[len(scores) - 1 - allowed]))
+
+
+def flag_thresholds(found: Verdicts, false_suspicion: float) -> dict[str, float]:
+    """Fields of the spec. A faint image uses up one of `unfamiliar`'s false alarms."""
+    faint_below = FAINT_SHARE * float(np.quantile(found.contrast, FAINT_QUANTILE, method="lower"))
+    return {
+        "suspicious_above": alarm_threshold(found.disagreement, false_suspicion),
+        "unfamiliar_above": alarm_threshold(np.where(found.contrast < faint_below, np.inf, found.distance)),
+        "faint_below": faint_below,
+        "outside_above": alarm_threshold(found.outside),
+    }

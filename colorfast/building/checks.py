@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 import onnx
+from scipy.stats import binom
 
 from colorfast.arrays import Floats, Ints
 from colorfast.building.options import BuildOptions
-from colorfast.bundle.classifier_spec import ClassifierSpec
+from colorfast.building.plan import Plan
 from colorfast.errors import BuildError
 from colorfast.models.onnx_import import Normalisation, standardise
 from colorfast.models.runtime import OnnxRuntime
 
 COLLAPSE = 0.5
-"""A class collapses, and a key is defeated, when less than this share of its accuracy is left."""
+"""A class collapses when less than this share of its accuracy is left."""
+CHANCE = 0.01
+"""It is refused only if so few right answers would come by chance less often than this."""
 
 _IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _COMMON_PREPROCESSING: dict[str, dict[str, Any]] = {
@@ -41,10 +44,18 @@ class ClassFigures:
     defended: float
     certified: float
 
+    @property
+    def collapsed(self) -> bool:
+        right = round(self.defended * self.images / 100)
+        return bool(binom.cdf(right, self.images, COLLAPSE * self.undefended / 100) < CHANCE)
+
 
 @dataclass(frozen=True)
 class HeldOutFigures:
-    """Accuracies in percent. `certified` counts answers that are both certified and right."""
+    """Accuracies in percent. `undefended` is the model's when it chooses among the bundle's classes.
+
+    `certified` counts answers that are both certified and right.
+    """
 
     images: int
     undefended: float
@@ -80,25 +91,25 @@ def implausible(
     )
 
 
-def refuse_if_unsafe(figures: HeldOutFigures, spec: ClassifierSpec, options: BuildOptions) -> None:
+def refuse_if_unsafe(figures: HeldOutFigures, plan: Plan, options: BuildOptions) -> None:
     reasons = []
     if (loss := figures.undefended - figures.defended) > options.max_accuracy_loss:
         reasons.append(
             f"Clean accuracy falls by {loss:.1f} points, from {figures.undefended:.1f}% to {figures.defended:.1f}%, "
             f"and --max-accuracy-loss is {options.max_accuracy_loss:g}. "
-            "Try a smaller --epsilon, more images or another key."
+            "Try a smaller --epsilon, more images, a wider --margin or another key."
         )
     reasons += [
         f"The class {row.label!r} collapses, from {row.undefended:.0f}% to {row.defended:.0f}% "
         f"of {row.images} held-out images. Give it more images."
         for row in figures.classes
-        if row.defended < COLLAPSE * row.undefended
+        if row.collapsed
     ]
-    if spec.threat == "white-box" and figures.after_attack < COLLAPSE * figures.before_attack:
+    if options.threat == "white-box" and figures.after_attack < plan.least_kept * figures.before_attack:
         reasons.append(
-            f"An attacker who knows the {spec.key} key brings accuracy from {figures.before_attack:.1f}% to "
-            f"{figures.after_attack:.1f}% ({figures.attacked_images} images, radius {spec.epsilon:.4g}). Use a robust "
-            "key, or say --threat transfer if attackers know the protected model at most."
+            f"An attacker who knows the bundle brings accuracy from {figures.before_attack:.1f}% to "
+            f"{figures.after_attack:.1f}% ({figures.attacked_images} images, radius {plan.epsilon:.4g}). Use a robust "
+            "key and the last layer, or say --threat transfer if attackers know the protected model at most."
         )
     if reasons:
         raise BuildError("\n".join(["no bundle was written.", *reasons]))

@@ -15,6 +15,7 @@ from colorfast.images.preprocess import Preprocessing
 log = logging.getLogger(__name__)
 
 _BATCH_VALUES = 2**20
+_HELD_OUT_VALUES, _HELD_OUT_LEAST = 2**26, 500
 
 
 class Corpus:
@@ -37,6 +38,8 @@ class Corpus:
         self.unreadable = len(dataset) - len(indices)
         self.labels: Ints = np.array(outputs)[dataset.labels[indices]]
         self.classes: list[int] = sorted(set(outputs))
+        self.places = np.searchsorted(self.classes, self.labels)
+        """Each label's position in `classes`."""
         counts = np.bincount(self.labels, minlength=max(outputs) + 1)
         if scarce := [name for name, output in zip(dataset.class_names, outputs, strict=True) if counts[output] < 2]:
             raise BuildError(
@@ -44,7 +47,17 @@ class Corpus:
             )
         if len(self.classes) < 2:
             raise BuildError("the images are all of one class, so every answer would be that class")
-        self.training, self.held_out = hold_out(self.labels)
+        training, held_out = hold_out(self.labels)
+        # Measuring a photo costs as much as learning from it several times, so fewer are held out.
+        most = max(int(_HELD_OUT_VALUES // np.prod(self.shape)), _HELD_OUT_LEAST) // len(self.classes)
+        self.held_out = self.first_of_each_class(held_out, max(most, 5))
+        self.training = np.concatenate([training, held_out[~np.isin(held_out, self.held_out)]])
+
+    def first_of_each_class(self, positions: Ints, count: int) -> Ints:
+        """In the order of `positions`."""
+        places = self.places[positions]
+        kept = [np.flatnonzero(places == place)[:count] for place in range(len(self.classes))]
+        return positions[np.sort(np.concatenate(kept))]
 
     def pixels(self, positions: Ints) -> Pixels:
         # Read, not mapped, so that the process does not come to hold the whole file.

@@ -25,16 +25,31 @@ class HubModel:
     labels: dict[int, str]
 
 
-class _Field(nn.Module):
-    """One field of a transformers model's output."""
-
-    def __init__(self, model: nn.Module, field: str) -> None:
+class _Logits(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.model, self.field = model, field
+        self.model = model
 
     def forward(self, images: Tensor) -> Tensor:
-        value: Tensor = self.model(pixel_values=images)[self.field]
-        return value.flatten(1)
+        logits: Tensor = self.model(pixel_values=images).logits
+        return logits
+
+
+class _Embedding(nn.Module):
+    """One vector an image: the model's pooled output, or else its class token or the mean of its last map."""
+
+    def __init__(self, model: nn.Module, pooled: bool) -> None:
+        super().__init__()
+        # CLIP and its like also hold a text model.
+        self.model, self._pooled = getattr(model, "vision_model", model), pooled
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.model(pixel_values=images)
+        last: Tensor = output.last_hidden_state
+        if self._pooled and "pooler_output" in output:
+            last = output.pooler_output
+            return last.flatten(1)
+        return last[:, 0] if last.ndim == 3 else last.mean((2, 3))
 
 
 def load_from_hub(name: str, size: tuple[int, int] | None, *, encoder: bool) -> HubModel:
@@ -80,13 +95,19 @@ def _from_transformers(name: str, encoder: bool) -> HubModel:
 
     settings = json.loads(_file(name, "preprocessor_config.json").read_bytes())
     loader = transformers.AutoModel if encoder else transformers.AutoModelForImageClassification
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # It warns of a classifier's unused last layer. We check the report.
     try:
         model, report = loader.from_pretrained(
             name, attn_implementation="eager", dtype="float32", trust_remote_code=False, output_loading_info=True
         )
     except (OSError, ValueError) as error:
         raise BuildError(f"{name} cannot be loaded as an image model: {str(error).splitlines()[0]}") from error
-    if missing := sorted(report["missing_keys"]):
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    # A classifier's checkpoint has none for the pooler that its bare model would add.
+    unpooled = {key for key in report["missing_keys"] if encoder and key.startswith("pooler.")}
+    if missing := sorted(set(report["missing_keys"]) - unpooled):
         raise BuildError(f"{name} has no weights for {', '.join(missing[:3])}, which would be left random")
     (height, width), sizing = _transformers_sizing(settings)
     normalise = settings.get("do_normalize", True)
@@ -95,9 +116,9 @@ def _from_transformers(name: str, encoder: bool) -> HubModel:
         mean=tuple(settings.get("image_mean", [0.5])) if normalise else (0.0,),
         std=tuple(settings.get("image_std", [0.5])) if normalise else (1.0,),
     )
-    module = _Field(model, "pooler_output" if encoder else "logits")
+    module = _Embedding(model, not unpooled) if encoder else _Logits(model)
     shape = getattr(model.config, "num_channels", 3), height, width
-    return HubModel(module, shape, sizing, normalisation, dict(model.config.id2label))
+    return HubModel(module, shape, sizing, normalisation, dict(model.config.id2label or {}))
 
 
 def _transformers_sizing(settings: dict[str, Any]) -> tuple[tuple[int, int], dict[str, Any]]:

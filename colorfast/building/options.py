@@ -67,6 +67,7 @@ class BuildOptions(BaseModel):
     std: Numbers | None = None
 
     guide: Path | None = None
+    backbone: Annotated[str, BeforeValidator(str)] | None = None
     guide_settings: dict[str, Any] = {}
     margin: Annotated[float, Field(ge=0)] | None = None
     key_mean: Numbers | None = None

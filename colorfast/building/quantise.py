@@ -40,7 +40,7 @@ def _folded(source: Path) -> Iterator[Path]:
             logging.disable(logging.NOTSET)
 
 
-def quantise_front(source: Path, target: Path, batches: Iterable[Floats]) -> None:
+def quantise_static(source: Path, target: Path, batches: Iterable[Floats]) -> None:
     """Static int8, with scales fixed now from `batches`, so that no image's result depends on another's."""
     with _folded(source) as folded:
         quantization.quantize_static(
@@ -56,7 +56,7 @@ def quantise_front(source: Path, target: Path, batches: Iterable[Floats]) -> Non
         )
 
 
-def quantise_encoder(source: Path, target: Path) -> None:
+def quantise_dynamic(source: Path, target: Path) -> None:
     """Dynamic int8: a transformer's activations vary too much for fixed scales."""
     with _folded(source) as folded:
         quantization.quantize_dynamic(folded, target, op_types_to_quantize=["MatMul"], per_channel=True)

@@ -1,16 +1,17 @@
-"""Choosing the references, proving them, and writing their keys and statistics."""
+"""Choosing the references, proving them, and writing their statistics."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from tqdm import tqdm
 
-from colorfast.arrays import Bools, Floats, Ints, to_unit
+from colorfast.arrays import Bools, Ints, to_unit
 from colorfast.building.corpus import Corpus
+from colorfast.building.scratch import Scratch
 from colorfast.defense.certificates.references import ReferenceProver
 from colorfast.defense.whitening import statistics_of
 from colorfast.errors import UnsupportedOperatorError
@@ -26,9 +27,8 @@ TRIES_PER_REFERENCE = 20
 class References:
     positions: Ints
     """In the corpus."""
-    classes: Ints
+    places: Ints
     """Positions in the corpus's classes."""
-    keys: Floats
     proven: Bools
 
 
@@ -36,7 +36,7 @@ def make_prover(tail: onnx.ModelProto, classes: list[int]) -> ReferenceProver | 
     try:
         return ReferenceProver(tail, classes)
     except UnsupportedOperatorError as error:
-        log.warning("The references are not proven, so no answer will be certified: %s", error)
+        log.warning("The references cannot be proven, so no answer will be certified: %s", error)
         return None
 
 
@@ -48,74 +48,58 @@ class ReferencePicker:
     """
 
     def __init__(
-        self,
-        corpus: Corpus,
-        runtime: Runtime,
-        stages: list[Program],
-        key: Program,
-        prover: ReferenceProver | None,
-        scratch: Path,
+        self, corpus: Corpus, runtime: Runtime, stages: list[Program], prover: ReferenceProver | None, scratch: Scratch
     ) -> None:
-        self._corpus, self._runtime, self._stages, self._key, self._prover = corpus, runtime, stages, key, prover
+        self._corpus, self._runtime, self._stages, self._prover = corpus, runtime, stages, prover
         self._scratch = scratch
-        self._own = np.searchsorted(corpus.classes, corpus.labels)
 
     def pick(self, quota: int, folder: Path) -> References:
         """Writes the statistics into `folder`, in the order of the result."""
-        count = len(self._corpus.classes)
+        count, places = len(self._corpus.classes), self._corpus.places
         tried, good = np.zeros(count, int), np.zeros(count, int)
-        queue, parts = self._corpus.training, list[References]()
-        goal = int(np.minimum(np.bincount(self._own[queue]), quota).sum())
+        queue, batches, parts = self._corpus.training, list[Ints](), list[References]()
+        goal = int(np.minimum(np.bincount(places[queue]), quota).sum())
         with tqdm(desc="Choosing references", total=goal, unit="reference") as bar:
             while len(queue):
                 batch, queue = np.split(queue, [self._corpus.batch_size])
-                parts.append(part := self._examine(batch, len(parts)))
-                tried += np.bincount(self._own[batch], minlength=count)
-                good += np.bincount(part.classes[part.proven] if self._prover else part.classes, minlength=count)
+                found = self._examined(batch)
+                size = found.pop("rows").shape[1]
+                batches.append(batch)
+                parts.append(part := References(**found))
+                tried += np.bincount(places[batch], minlength=count)
+                good += np.bincount(part.places[part.proven] if self._prover else part.places, minlength=count)
                 if (finished := (good >= quota) | (tried >= TRIES_PER_REFERENCE * quota)).any():
-                    queue = queue[~finished[self._own[queue]]]
+                    queue = queue[~finished[places[queue]]]
                 bar.update(np.minimum(good, quota).sum() - bar.n)
 
-        positions, classes, keys, proven = (
-            np.concatenate([getattr(part, field) for part in parts])
-            for field in ("positions", "classes", "keys", "proven")
+        positions, proven = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("positions", "proven")
         )
-        kept = np.zeros(len(classes), bool)
-        for own in range(count):
-            members = np.flatnonzero(classes == own)
+        kept = np.zeros(len(positions), bool)
+        for place in range(count):
+            members = np.flatnonzero(places[positions] == place)
             kept[(members[proven[members]] if proven[members].any() else members)[:quota]] = True
-        size = np.load(self._file(0, "npy"), mmap_mode="r").shape[1]
-        write_statistics(folder, self._rows(parts, kept), int(kept.sum()), size)
-        return References(positions[kept], classes[kept], keys[kept], proven[kept])
+        wanted = np.split(kept, np.cumsum([len(part.places) for part in parts])[:-1])
+        rows = (row for batch, mask in zip(batches, wanted, strict=True) for row in self._examined(batch)["rows"][mask])
+        write_statistics(folder, rows, int(kept.sum()), size)
+        return References(positions[kept], places[positions[kept]], proven[kept])
 
-    def _file(self, number: int, suffix: str) -> Path:
-        return self._scratch / f"references-{number}.{suffix}"
+    def _examined(self, batch: Ints) -> dict[str, Any]:
+        return self._scratch.arrays("references", batch.tolist(), lambda: self._examine(batch))
 
-    def _examine(self, batch: Ints, number: int) -> References:
-        if not self._file(number, "npz").exists():
-            images, numpy = to_unit(self._corpus.pixels(batch)), self._runtime.numpy
-            values, layers = images, []
-            for stage in self._stages:
-                (values,) = stage(values)
-                layers.append(numpy(values))
-            logits = layers.pop()
-            usable = logits[:, self._corpus.classes].argmax(1) == self._own[batch]
-            for tensor in (logits, *layers):
-                usable &= np.isfinite(tensor).reshape(len(batch), -1).all(1)
-            statistics = [statistics_of(np.nan_to_num(features)) for features in layers]
-            own = self._own[batch]
-            proven = np.zeros(len(batch), bool)
-            if self._prover:
-                statistics[-1], proven = self._prover.prove(statistics[-1], own)
-            rows = np.concatenate([part.reshape(len(batch), -1) for part in statistics], 1)
-            np.save(self._file(number, "npy"), rows[usable])
-            found = {"positions": batch, "classes": own, "keys": numpy(self._key(images)[-1]), "proven": proven}
-            np.savez(self._file(number, "new.npz"), **{name: values[usable] for name, values in found.items()})
-            self._file(number, "new.npz").replace(self._file(number, "npz"))
-        with np.load(self._file(number, "npz")) as saved:
-            return References(**saved)
-
-    def _rows(self, parts: list[References], kept: Bools) -> Iterator[Floats]:
-        ends = np.cumsum([len(part.classes) for part in parts])
-        for number, wanted in enumerate(np.split(kept, ends[:-1])):
-            yield from np.load(self._file(number, "npy"))[wanted]
+    def _examine(self, batch: Ints) -> dict[str, Any]:
+        values, layers, places = to_unit(self._corpus.pixels(batch)), [], self._corpus.places[batch]
+        for stage in self._stages:
+            (values,) = stage(values)
+            layers.append(self._runtime.numpy(values))
+        logits = layers.pop()
+        usable = logits[:, self._corpus.classes].argmax(1) == places
+        for tensor in (logits, *layers):
+            usable &= np.isfinite(tensor).reshape(len(batch), -1).all(1)
+        statistics = [statistics_of(np.nan_to_num(features)) for features in layers]
+        proven = np.zeros(len(batch), bool)
+        if self._prover:
+            statistics[-1], proven = self._prover.prove(statistics[-1], places)
+        rows = np.concatenate([part.reshape(len(batch), -1) for part in statistics], 1)
+        found = {"positions": batch, "places": places, "proven": proven, "rows": rows}
+        return {name: values[usable] for name, values in found.items()}

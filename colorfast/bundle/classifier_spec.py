@@ -8,11 +8,12 @@ from colorfast.images.preprocess import Preprocessing
 from colorfast.models.feature_shape import FeatureShape
 
 Threat = Literal["white-box", "transfer"]
-KeyKind = Literal["guide", "pixels", "layer", "encoder"]
+KeyKind = Literal["guide", "hardened", "pixels", "layer", "encoder"]
 
-KEY = "key.onnx"
-KEY_INT8 = "key-int8.onnx"
+SELECTOR = "key.onnx"
+SELECTOR_INT8 = "key-int8.onnx"
 FRONT_INT8 = "stage-0-int8.onnx"
+REFERENCE_CLASSES = "reference-classes.npy"
 SEEN_IMAGES = "seen-images.npy"
 
 
@@ -39,6 +40,15 @@ class ClassifierSpec(BaseModel):
     preprocessing: Preprocessing
     layers: list[Layer]
     key: KeyKind
+    """What the bundle was built with, for people to read. The next five fields say how it runs."""
+    selector: Literal["guide", "nearest"]
+    certifier: Literal["intervals", "none"]
+    disagreement: Literal["guide", "model", "both"]
+    """Whose surprise at the other's answer raises `suspicious`."""
+    flat_gradients: bool = False
+    """Whether the selector was trained through bounds, so that attacks must look past its true gradients."""
+    dynamic_int8: bool = False
+    """Whether the int8 selector takes its scales from the tensor in hand."""
     threat: Threat
     epsilon: float
     margin: float = 0.0
@@ -46,3 +56,5 @@ class ClassifierSpec(BaseModel):
     """Whether the int8 front is so faithful that undefended answers may use it too."""
     suspicious_above: float = 0.0
     unfamiliar_above: float = 0.0
+    faint_below: float = 0.0
+    outside_above: float = -1.0

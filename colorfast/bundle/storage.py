@@ -9,9 +9,10 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from colorfast.bundle.migrations import upgraded
 from colorfast.errors import BundleError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 AUDIT_SUFFIX = ".audit.json"
 BUILT_IN = Path(__file__).parent.parent / "builtin"
@@ -62,7 +63,7 @@ class Bundle:
 
     def spec(self, schema: type[Spec]) -> Spec:
         try:
-            return schema.model_validate(self.manifest.spec)
+            return schema.model_validate(upgraded(self.manifest.format_version, self.manifest.kind, self.manifest.spec))
         except ValidationError as error:
             raise BundleError(f"the manifest of {self.path} is not valid: {error}") from error
 

@@ -35,6 +35,9 @@ def audit(
     epsilon: Annotated[float | None, typer.Option(help="The L∞ radius.", show_default="the bundle's")] = None,
     samples: Annotated[int | None, _scaled("Images to classify and certify.", "10,000")] = None,
     attacked: Annotated[int | None, _scaled("Of those, images to attack.", "1,000")] = None,
+    through_model: Annotated[
+        int | None, _scaled("Of those, images for the attacks that need the protected model's gradients.", "all")
+    ] = None,
     steps: Annotated[int | None, _scaled("Of each run of an adaptive attack. The others scale with it.", "50")] = None,
     queries: Annotated[int | None, _scaled("Of Square.", "1,000")] = None,
     rivals: Annotated[int | None, _scaled("Classes that targeted attacks aim at.", "4")] = None,
@@ -67,6 +70,7 @@ def audit(
         opened,
         images,
         **effort,
+        through_model=through_model,
         epsilon=epsilon,
         labels=labels,
         foreign=foreign,
@@ -79,8 +83,10 @@ def audit(
     for reason in reasons:
         typer.echo(f"FAILED: {reason}", err=True)
     for name, value in result["summary"].items():
-        shown = (", ".join(value) or "none") if isinstance(value, list) else f"{value:g}"
-        typer.echo(f"{name.replace('_', ' '):<26}{shown}")
+        shown = (
+            (", ".join(value) or "none") if isinstance(value, list) else "not run" if value is None else f"{value:g}"
+        )
+        typer.echo(f"{name.replace('_', ' '):<28}{shown}")
     typer.echo(f"Wrote {out} and {page}")
     if reasons:
         raise typer.Exit(GATE_FAILED)

@@ -35,15 +35,21 @@ def build(
         list[str] | None, _defense("A layer's number or a tensor's name. Repeatable.", "--layer", default="the last")
     ] = None,
     key: Annotated[
-        str | None, _defense("guide, pixels, layer:J, or an encoder.", default="guide if small, else DINOv2")
+        str | None,
+        _defense("guide, hardened, pixels, layer:J, or an encoder.", default="guide if small and grey, else hardened"),
     ] = None,
-    epsilon: Annotated[str | None, _defense("The radius to resist, such as 0.1 or 4/255. A guide needs it.")] = None,
+    backbone: Annotated[
+        str | None, _defense("The Hugging Face model that a hardened guide starts from.", default="microsoft/resnet-18")
+    ] = None,
+    epsilon: Annotated[
+        str | None, _defense("The radius to resist, such as 0.1 or 4/255. --key guide needs it.")
+    ] = None,
     threat: Annotated[
         Literal["white-box", "transfer"] | None, _defense("The attacker to stop.", default="white-box")
     ] = None,
     max_accuracy_loss: Annotated[float | None, _defense("Points of clean accuracy.", default="10")] = None,
     min_accuracy: Annotated[float | None, _defense("The lowest plausible undefended accuracy, in percent.")] = None,
-    references: Annotated[str | None, _defense("For each class, or all.", default="50 with a guide, else 200")] = None,
+    references: Annotated[str | None, _defense("For each class, or all.", default="20 to 200, by the key")] = None,
     guide: Annotated[Path | None, _defense("A trained guide: the key.onnx of a bundle of the same images.")] = None,
     guide_setting: Annotated[list[str] | None, _defense("NAME=VALUE, such as epochs=100. Repeatable.")] = None,
     margin: Annotated[float | None, _defense("Of the guide's shortlist.", default="chosen on held-out images")] = None,
@@ -86,15 +92,15 @@ def layers(model: Model, size: Size = None) -> None:
     from colorfast.building.options import parse_options
     from colorfast.building.sources import load_source, preprocessing_of
     from colorfast.models.onnx_import import standardise
-    from colorfast.models.split import Network
+    from colorfast.models.split import SplitModel
 
     options = parse_options({"size": size})
     source = load_source(model, options.size)
     preprocessing, normalisation = preprocessing_of(source, options)
-    network = Network(standardise(source.graph, preprocessing.shape, normalisation))
-    (default,) = network.find_cuts([])
+    split = SplitModel(standardise(source.graph, preprocessing.shape, normalisation))
+    (default,) = split.find_cuts([])
     typer.echo(f"{'Layer':<7}{'Shape':<18}{'After':<14}Tensor")
-    for cut in network.cuts:
-        number = cut.convolutions if network.numbered[cut.convolutions] == cut else ""
+    for cut in split.cuts:
+        number = cut.convolutions if split.numbered[cut.convolutions] == cut else ""
         shape = f"{cut.shape.channels} x {cut.shape.height} x {cut.shape.width}"
         typer.echo(f"{number:<7}{shape:<18}{cut.operator:<14}{cut.tensor}{'  (default)' * (cut == default)}")

@@ -1,17 +1,29 @@
-"""The defense. The server, the command line, the library, the build and the audit all call this."""
+"""The one pipeline. The server, the command line, the library, the build, the audit and the attacks all run it."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from pathlib import Path
+from dataclasses import astuple, dataclass, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import onnx
 
 from colorfast.arrays import Bools, Floats, Ints
-from colorfast.bundle.classifier_spec import FRONT_INT8, KEY, KEY_INT8, ClassifierSpec, stage_file
+from colorfast.bundle.classifier_spec import (
+    FRONT_INT8,
+    REFERENCE_CLASSES,
+    SELECTOR,
+    SELECTOR_INT8,
+    ClassifierSpec,
+    stage_file,
+)
 from colorfast.bundle.storage import Bundle
-from colorfast.defense.certificates.references import guide_bounds_graph, stays_ahead
+from colorfast.defense import flags
+from colorfast.defense.certificates.guide import Certifier, IntervalCertifier, NoCertifier, stays_ahead
+from colorfast.defense.selectors.base import Selection, Selector
+from colorfast.defense.selectors.guide import GuideSelector
+from colorfast.defense.selectors.nearest import NearestSelector
 from colorfast.defense.whitening import wct_graph
 from colorfast.models.runtime import Program, Runtime
 from colorfast.reference_index.search import IndexData, ReferenceIndex
@@ -20,125 +32,162 @@ from colorfast.reference_index.statistics import Statistics, StatisticsFile
 RESIDENT_BYTES = 4 * 2**30
 """Statistics up to this size live on the GPU. Larger ones are sent batch by batch."""
 
+SELECTORS: dict[str, type[Selector]] = {"guide": GuideSelector, "nearest": NearestSelector}
+
 
 @dataclass(frozen=True)
 class Verdicts:
     """The defense's results for a batch, one entry an image."""
 
     class_ids: Ints
-    undefended_ids: Ints
+    model_ids: Ints
+    """The protected model's own class, with the front half that the defense runs."""
     certified: Bools
     references: Ints
     disagreement: Floats
-    """Between the defense and the protected model; 0 where they agree."""
     distance: Floats
     """From the image to its reference."""
+    contrast: Floats
+    outside: Floats
     suspicious: Bools
     unfamiliar: Bools
+    outside_references: Bools
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
+    def first(self, count: int) -> Self:
+        return type(self)(*(getattr(self, field.name)[:count] for field in fields(self)))
 
-class Defense:
-    """Every method takes preprocessed images `[batch, C, H, W]` from 0 to 1, and may be called from several threads."""
+
+class Pipeline:
+    """Select, certify, then front half, search, recolour, rest.
+
+    Methods take preprocessed images `[batch, C, H, W]` from 0 to 1, and may be called from several threads.
+    """
 
     def __init__(self, bundle: Bundle, runtime: Runtime, statistics: Statistics | None = None) -> None:
-        self.bundle, self.runtime = bundle, runtime
-        self.spec = spec = bundle.spec(ClassifierSpec)
-        self.classes, self._proven = np.array(spec.classes), np.array(spec.proven)
-        self._places = np.full(len(spec.labels), -1)
-        self._places[self.classes] = np.arange(len(self.classes))
+        self.bundle, self.spec = bundle, bundle.spec(ClassifierSpec)
+        self.classes, self._proven = np.array(self.spec.classes), np.array(self.spec.proven)
         on_gpu, file = runtime.device == "cuda", StatisticsFile(bundle)
         self.index = ReferenceIndex(IndexData.open(bundle), on_gpu)
         self.statistics = statistics or file
         self._resident = runtime.put(file.rows) if on_gpu and file.rows.nbytes <= RESIDENT_BYTES else None
+        self.certifier: Certifier = NoCertifier()
+        if self.spec.certifier == "intervals":
+            self.certifier = IntervalCertifier(onnx.load(bundle.file(SELECTOR)), runtime)
+        self._load(runtime)
 
+    def _load(self, runtime: Runtime) -> None:
+        bundle, spec, self.runtime = self.bundle, self.spec, runtime
+        int8 = bundle.manifest.files.keys() & {FRONT_INT8, SELECTOR_INT8} if runtime.runs_int8 else set()
         # Nothing in a certificate depends on the front, so it alone may run in less than float32.
-        front = self._variant(stage_file(0), FRONT_INT8)
-        self.front = self._undefended_front = runtime.load(bundle.file(front), half=True)
-        if front == FRONT_INT8 and not spec.int8_undefended:
-            self._undefended_front = runtime.load(bundle.file(stage_file(0)))
-        self._stages = [runtime.load(bundle.file(stage_file(i + 1))) for i in range(len(spec.layers))]
-        self._wcts = [runtime.load(wct_graph(layer.shape)) for layer in spec.layers]
-        self._key = _load_key(runtime, bundle.file(self._variant(KEY, KEY_INT8)))
-        self._bounds = runtime.load(guide_bounds_graph(onnx.load(bundle.file(KEY)))) if any(spec.proven) else None
+        self.front = runtime.load(bundle.file(FRONT_INT8 if FRONT_INT8 in int8 else stage_file(0)), "fast")
+        self.one_front = FRONT_INT8 not in int8 or spec.int8_undefended
+        """Whether undefended answers come from the same front as defended ones."""
+        self._undefended_front = self.front if self.one_front else runtime.load(bundle.file(stage_file(0)), "exact")
+        self._stages = [runtime.load(bundle.file(stage_file(i + 1)), "exact") for i in range(len(spec.layers))]
+        self._wcts = [runtime.load(wct_graph(layer.shape), "exact") for layer in spec.layers]
+        graph = runtime.load(bundle.file(SELECTOR_INT8 if SELECTOR_INT8 in int8 else SELECTOR), "exact")
+        if SELECTOR_INT8 in int8 and spec.dynamic_int8:
+            graph = _one_at_a_time(graph)
+        self.selector = SELECTORS[spec.selector](spec, runtime, graph)
 
-    def _variant(self, original: str, int8: str) -> str:
-        return int8 if self.runtime.runs_int8 and int8 in self.bundle.manifest.files else original
+    def on(self, runtime: Runtime) -> Self:
+        """This pipeline with its graphs on another runtime of the same device. The rest is shared."""
+        other = copy.copy(self)
+        other._load(runtime)
+        return other
+
+    def with_margin(self, margin: float) -> Self:
+        other = copy.copy(self)
+        other.spec = self.spec.model_copy(update={"margin": margin})
+        other.selector = type(self.selector)(other.spec, self.runtime, self.selector.graph)
+        return other
+
+    def logits(self, images: Any) -> Any:
+        """The protected model's, as the runtime's tensor."""
+        return self.rest(self._undefended_front(images)[0])
 
     def undefended(self, images: Floats) -> Floats:
-        """The protected model's logits."""
-        return self._rest(self._undefended_front(images)[0])
+        logits: Floats = self.runtime.numpy(self.logits(images))
+        return logits
 
-    def defend(self, images: Floats, epsilon: Floats | float = 0.0) -> Verdicts:
-        """`epsilon` is the radius to certify, for all images or for each."""
-        spec, runtime, rows = self.spec, self.runtime, np.arange(len(images))
-        on_device = runtime.put(images)
-        (features,) = self.front(on_device)
-        *guide_logits, keys = self._key(on_device)
-        plain = self._rest(features)
-        groups, certified = np.zeros(len(images), np.int64), np.zeros(len(images), bool)
-        if spec.key == "guide":
-            votes = runtime.numpy(guide_logits[0])
-            groups = choose(votes, plain[:, self.classes], spec.margin)
-            radii = np.full(len(images), epsilon, np.float32)
-            if self._bounds and radii.any():
-                rises = runtime.numpy(self._bounds(on_device, radii.reshape(-1, 1, 1, 1), guide_logits[0])[0])
-                winners = votes.argmax(1)
-                certified = stays_ahead(rises, winners, spec.margin) & self._proven[winners] & (radii > 0)
-        references, distance = self.index.search(runtime.numpy(keys), groups)
-        class_ids, undefended_ids = self.refined_classes(features, references), plain.argmax(1)
-        if spec.key == "guide":
-            # Where a guide errs on a clean image, the model's class is a close second. Under attack it is far behind.
-            places = self._places[undefended_ids]
-            backing = np.where(places < 0, votes.min(1), votes[rows, places])
-            disagreement = (votes.max(1) - backing) * (undefended_ids != class_ids)
-        else:
-            disagreement = plain.max(1) - plain[rows, class_ids]
+    def defend(self, images: Floats, epsilon: Floats | float = 0.0, features: Any = None) -> Verdicts:
+        """`epsilon` is the radius to certify, for all images or for each. `features` are the front's, if known."""
+        spec, numpy, on_device = self.spec, self.runtime.numpy, self.runtime.put(images)
+        selection = self.selector.select(on_device)
+        certified = self.certify(on_device, selection, epsilon)
+        features = self.front(on_device)[0] if features is None else features
+        logits = numpy(self.rest(features))
+        references, distance = self.index.search(selection.embeddings, self.selector.groups(selection, logits))
+        class_ids = self.recoloured_classes(features, references)
+        disagreement = flags.DISAGREEMENTS[spec.disagreement](selection.votes, logits, self.classes, class_ids)
+        contrast, outside = flags.contrast(images), flags.outside_score(logits, self.classes)
         return Verdicts(
             class_ids=class_ids,
-            undefended_ids=undefended_ids,
+            model_ids=logits.argmax(1),
             certified=certified,
             references=references,
             disagreement=disagreement,
             distance=distance,
+            contrast=contrast,
+            outside=outside,
             # Written so that a NaN raises the flag.
             suspicious=~(disagreement <= spec.suspicious_above),
-            unfamiliar=~(distance <= spec.unfamiliar_above),
+            unfamiliar=~(distance <= spec.unfamiliar_above) | (contrast < spec.faint_below),
+            outside_references=~(outside <= spec.outside_above),
         )
 
-    def refined_classes(self, features: Any, references: Ints) -> Ints:
-        """The model's class for the front's `features`, recoloured at each layer with those references."""
-        rows = self.statistics.fetch(references) if self._resident is None else self._resident[references]
-        start = 0
-        for layer, wct, stage in zip(self.spec.layers, self._wcts, self._stages, strict=True):
-            end = start + layer.shape.statistics_size
-            (features,) = stage(*wct(features, rows[:, start:end].reshape(len(rows), -1, layer.shape.channels)))
-            start = end
-        best: Ints = self.runtime.numpy(features)[:, self.classes].argmax(1)
+    def certify(self, images: Floats, selection: Selection, epsilon: Floats | float) -> Bools:
+        asked = np.full(len(images), epsilon) > 0
+        if not asked.any():
+            return asked
+        winners, leads = selection.votes.argmax(1), self.certifier.rival_leads(images, selection.votes, epsilon)
+        return np.asarray(asked & stays_ahead(leads, winners, self.spec.margin) & self._proven[winners])
+
+    def settled_classes(self, images: Floats) -> Ints:
+        """What `defend` is proven to answer without running the protected model, and elsewhere −1."""
+        places = self.selector.settled(self.selector.select(images))
+        return np.where(places < 0, -1, self.classes[places])
+
+    def rest(self, features: Any, references: Ints | None = None) -> Any:
+        """The logits for the front's `features`. With `references`, they are recoloured at each layer."""
+        rows = None if references is None else self.rows(references)
+        for layer, stage in enumerate(self._stages):
+            (features,) = stage(features if rows is None else self.recolour(layer, features, rows))
+        return features
+
+    def rows(self, references: Ints) -> Any:
+        return self.statistics.fetch(references) if self._resident is None else self._resident[references]
+
+    def recolour(self, layer: int, features: Any, rows: Any) -> Any:
+        """The features at the bundle's `layer`-th cut, whitened, and coloured with the references' `rows`."""
+        *earlier, shape = (each.shape for each in self.spec.layers[: layer + 1])
+        start = sum(each.statistics_size for each in earlier)
+        statistics = rows[:, start : start + shape.statistics_size].reshape(len(rows), -1, shape.channels)
+        return self._wcts[layer](features, statistics)[0]
+
+    def recoloured_classes(self, features: Any, references: Ints) -> Ints:
+        best: Ints = self.runtime.numpy(self.rest(features, references))[:, self.classes].argmax(1)
         return self.classes[best]
 
-    def _rest(self, features: Any) -> Floats:
-        for stage in self._stages:
-            (features,) = stage(features)
-        logits: Floats = self.runtime.numpy(features)
-        return logits
+    @cached_property
+    def reference_places(self) -> Ints:
+        """Each reference's position in `classes`."""
+        if REFERENCE_CLASSES in self.bundle.manifest.files:
+            stored: Ints = np.load(self.bundle.file(REFERENCE_CLASSES))
+            return stored
+        # Format 1 kept it only as a guide's groups. Otherwise it is read off the answer that the reference leads to.
+        if self.index.groups.any():
+            return self.index.groups
+        noise = np.random.default_rng(0).standard_normal((32, *astuple(self.spec.layers[0].shape)), np.float32)
+        parts = np.array_split(np.arange(len(self.index)), len(self.index) // len(noise) + 1)
+        found = [self.recoloured_classes(noise[: len(part)], part) for part in parts]
+        return np.searchsorted(self.classes, np.concatenate(found))
 
 
-def choose(votes: Floats, logits: Floats, margin: float) -> Ints:
-    """Among the classes within `margin` of the guide's best vote, the one with the model's highest logit.
-
-    The shortlist is the first sort key, so no logit, however large or undefined, can bring in another class.
-    """
-    shortlisted = votes.max(1, keepdims=True).astype(np.float64) - votes <= margin
-    return np.lexsort((logits, shortlisted))[:, -1]
-
-
-def _load_key(runtime: Runtime, path: Path) -> Program:
-    program = runtime.load(path)
-    if path.name != KEY_INT8:
-        return program
-    # An int8 encoder takes its scales from the tensor in hand, so an image must not share one with batch mates.
-    return lambda images: [np.concatenate([program(image[None])[0] for image in images])]
+def _one_at_a_time(graph: Program) -> Program:
+    """For a graph that takes its int8 scales from the tensor in hand, which an image must not share with others."""
+    return lambda images: [np.concatenate(part) for part in zip(*(graph(image[None]) for image in images), strict=True)]

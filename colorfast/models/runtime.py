@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import onnx
@@ -15,8 +15,11 @@ import onnxruntime
 from colorfast.models.graph import IR_VERSION, OPSET
 
 SHARED_BYTES = 4 * 2**20
-"""A front half with fewer weights than this is done with a small image before a second thread has woken."""
+"""A graph with fewer weights than this is done with a small image before a second thread has woken."""
 LONE_CALLS = 8
+
+Arithmetic = Literal["exact", "fast"]
+"""`exact` is IEEE float32 in plain sums, which is what proofs cover. `fast` is whatever the device does quickest."""
 
 Program = Callable[..., list[Any]]
 """A loaded graph. It takes NumPy arrays or its runtime's tensors in the graph's order, and returns the latter."""
@@ -26,8 +29,7 @@ class Runtime(Protocol):
     device: str
     runs_int8: bool
 
-    def load(self, graph: onnx.ModelProto | Path, *, half: bool = False) -> Program:
-        """`half` allows half precision, where the device gains from it."""
+    def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program: ...
 
     def put(self, array: Any) -> Any:
         """A NumPy array as a tensor on the device."""
@@ -62,13 +64,14 @@ class OnnxRuntime:
     def __init__(self, threads: int | None = None, lone_threads: int = 1, spin: bool = True) -> None:
         """The defaults suit one caller. In a server each core runs a batch, and threads that `spin` would slow those.
 
-        There, `lone_threads` share the front half's work on a lone image.
+        There, `lone_threads` share a large, fast graph's work on a lone image.
         """
         self.threads, self._lone_threads, self._spin = threads or usable_cores(), lone_threads, spin
 
-    def load(self, graph: onnx.ModelProto | Path, *, half: bool = False) -> Program:
+    def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program:
         program = _session(graph, self.threads, self._spin)
-        if not (half and self._lone_threads > 1 and isinstance(graph, Path) and graph.stat().st_size > SHARED_BYTES):
+        large = isinstance(graph, Path) and graph.stat().st_size > SHARED_BYTES
+        if not (large and arithmetic == "fast" and self._lone_threads > 1):
             return program
         return _Lone(program, _session(graph, self._lone_threads, spin=True))
 

@@ -31,11 +31,11 @@ class Place:
     """Whether everything that the rest of the model needs passes through this tensor."""
 
 
-class Network:
+class SplitModel:
     """A standardised model and the places in it."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self.model = model
+        self.whole = model
         self._probe = np.random.default_rng(0).random((2, *shape_of(model.graph.input[0])[1:]), np.float32)
         values = tensor_values(model, self._probe)
         self._expected = values[model.graph.output[0].name]
@@ -83,7 +83,7 @@ class Network:
     def between(self, start: Place | None, end: Place | None) -> onnx.ModelProto:
         """The part from `start` (or the input) to `end` (or the output). Features enter and leave it as NCHW."""
         part = onnx.ModelProto()
-        part.CopyFrom(self.model)
+        part.CopyFrom(self.whole)
         graph = part.graph
         if start:
             position = next(i for i, node in enumerate(graph.node) if node.output[0] == start.tensor)

@@ -1,5 +1,7 @@
-"""The same graphs in PyTorch, which is how they run on a GPU."""
+"""The same graphs in PyTorch, which is how they run on a GPU, and how attacks get their gradients."""
 
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from torch import Tensor
 
 from colorfast.errors import DeviceError
 from colorfast.models.interpreter import Interpreter, plain_sum_conv
-from colorfast.models.runtime import Program
+from colorfast.models.runtime import Arithmetic, Program
 
 
 class TorchRuntime:
@@ -18,17 +20,17 @@ class TorchRuntime:
     def __init__(self, device: str) -> None:
         self.device = device
 
-    def load(self, graph: onnx.ModelProto | Path, *, half: bool = False) -> Program:
-        model = onnx.load(graph) if isinstance(graph, Path) else graph
-        dtype = torch.float16 if half and self.device == "cuda" else torch.float32
-        interpreter = Interpreter(model, self.device, dtype, None if half else {"Conv": plain_sum_conv})
+    def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program:
+        exact = arithmetic == "exact"
+        dtype = torch.float32 if exact or self.device == "cpu" else torch.float16
+        interpreter = Interpreter(_model(graph), self.device, dtype, {"Conv": plain_sum_conv} if exact else None)
 
-        @torch.inference_mode()
+        # A program that uses this library may call it under autocast, or change the process's precision at any time.
         def run(*inputs: Any) -> list[Tensor]:
-            # The setting belongs to the process, so a program that uses this library may change it at any time.
-            if not half and torch.backends.cuda.matmul.fp32_precision == "tf32":
-                raise DeviceError("PyTorch is set to multiply in TF32, which no certificate covers; turn that off")
-            return [output.float() for output in interpreter(*(self.put(value).to(dtype) for value in inputs))]
+            if exact:
+                _refuse_coarse_products()
+            with torch.inference_mode(), torch.autocast(self.device, enabled=False):
+                return [output.float() for output in interpreter(*(self.put(value).to(dtype) for value in inputs))]
 
         return run
 
@@ -36,4 +38,29 @@ class TorchRuntime:
         return array if isinstance(array, Tensor) else torch.tensor(array, device=self.device)
 
     def numpy(self, tensor: Any) -> Any:
-        return tensor.cpu().numpy()
+        return tensor.detach().cpu().numpy()
+
+
+class DifferentiableRuntime(TorchRuntime):
+    """Float32 with gradients. `overrides` stand in for operators. No verdict is taken from it."""
+
+    def __init__(self, device: str, overrides: Mapping[str, Callable[..., Tensor]] | None = None) -> None:
+        super().__init__(device)
+        self._overrides = dict(overrides or {})
+
+    def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program:
+        # Read on first use, so that an operator that PyTorch lacks stops only the attacks that need it.
+        interpreter = cache(lambda: Interpreter(_model(graph), self.device, overrides=self._overrides))
+        return lambda *inputs: interpreter()(*map(self.put, inputs))
+
+
+def _model(graph: onnx.ModelProto | Path) -> onnx.ModelProto:
+    return onnx.load(graph) if isinstance(graph, Path) else graph
+
+
+def _refuse_coarse_products() -> None:
+    for backend in (torch.backends.cuda, torch.backends.mkldnn):
+        if (precision := backend.matmul.fp32_precision) not in ("none", "ieee"):
+            raise DeviceError(
+                f"PyTorch is set to multiply in {precision.upper()}, which no certificate covers; turn that off"
+            )

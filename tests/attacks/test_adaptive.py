@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
-from colorfast.attacks.adaptive import Attacker, short_attack
-from colorfast.attacks.scoreboard import Trial
-from colorfast.attacks.twin import Twin
+from colorfast.attacks.adaptive import Attacker
+from colorfast.attacks.brief import attack_briefly
+from colorfast.attacks.effort import Effort
+from colorfast.attacks.scoreboard import Scoreboard, defended_ids
 from colorfast.attacks.votes import Votes
-from colorfast.defense.pipeline import Defense
-from colorfast.errors import UnsupportedOperatorError
+from colorfast.defense.pipeline import Pipeline
 from colorfast.models import interpreter
 from colorfast.models.runtime import OnnxRuntime
 from colorfast.reference_index.search import IndexData
 
 ATTACKS = {
-    "key": Attacker.on_key,
+    "key": Attacker.on_selector,
     "apgd-ce": Attacker.apgd_cross_entropy,
     "apgd-t": lambda attacker: attacker.apgd_targeted(2),
     "square": lambda attacker: attacker.square(1000),
@@ -20,28 +20,37 @@ ATTACKS = {
 }
 
 
-def attacked(defense, images, labels, epsilon, attack):
-    twin, trial = Twin(defense), Trial(defense, images, labels, epsilon)
-    attack(Attacker(twin, Votes(twin, images), trial, np.ones(len(images), bool), 15))
-    return trial
+EFFORT = Effort(steps=15, model_steps=15, queries=20, rivals=2)
+
+
+def attacked(served, images, labels, epsilon, attack):
+    board = Scoreboard(served, images, labels, epsilon)
+    attack(attacker := Attacker(Votes(served, images), board, np.ones(len(images), bool), EFFORT))
+    assert attacker.tried[board.clean.certified].all()
+    return board
+
+
+def briefly(served, images, labels, epsilon):
+    board = Scoreboard(served, images, labels, epsilon)
+    return board, attack_briefly(Votes(served, images), board, EFFORT)
 
 
 @pytest.mark.parametrize("attack", ATTACKS.values(), ids=ATTACKS)
 def test_each_attack_alone_defeats_the_guide_far_outside_its_radius(guided, twelve_digits, attack):
-    trial = attacked(guided, *twelve_digits, 0.5, attack)
-    assert trial.right.sum() >= 10
-    assert not trial.held.any()
+    board = attacked(guided, *twelve_digits, 0.5, attack)
+    assert board.right.sum() >= 10
+    assert not board.held.any()
 
 
 @pytest.mark.parametrize("attack", ATTACKS.values(), ids=ATTACKS)
 def test_no_attack_changes_a_certified_answer(guided, twelve_digits, attack):
-    trial = attacked(guided, *twelve_digits, guided.spec.epsilon, attack)
-    assert trial.clean.certified.sum() >= 6
-    assert not trial.broken_certificates.any()
+    board = attacked(guided, *twelve_digits, guided.spec.epsilon, attack)
+    assert board.clean.certified.sum() >= 6
+    assert not board.broken_certificates.any()
 
 
 def test_an_attacker_who_minds_the_flags_gets_more_past_them(guided, twelve_digits):
-    careless = attacked(guided, *twelve_digits, 0.5, Attacker.on_key)
+    careless = attacked(guided, *twelve_digits, 0.5, Attacker.on_selector)
     careful = attacked(guided, *twelve_digits, 0.5, lambda attacker: attacker.jointly(2, unflagged=True))
     assert careful.slipped.sum() > careless.slipped.sum()
 
@@ -49,30 +58,40 @@ def test_an_attacker_who_minds_the_flags_gets_more_past_them(guided, twelve_digi
 def test_only_a_candidate_inside_the_ball_counts(guided, twelve_digits):
     images, labels = twelve_digits
     rows, others = np.arange(len(images)), np.roll(images, 1, 0)
-    near, far = Trial(guided, images, labels, 0.3), Trial(guided, images, labels, 1.0)
+    near, far = Scoreboard(guided, images, labels, 0.3), Scoreboard(guided, images, labels, 1.0)
     differs = near.submit(rows, others).class_ids != near.clean.class_ids
     far.submit(rows, others)
     assert differs.any() and not near.changed.any()
     assert far.changed.tolist() == differs.tolist()
 
 
-def test_the_short_attack_defeats_the_pixels_key(pixels_bundle):
-    defense = Defense(pixels_bundle, OnnxRuntime())
+def test_an_attack_finds_a_false_certificate(guided, twelve_digits, monkeypatch):
+    monkeypatch.setattr(guided, "certify", lambda images, selection, epsilon: np.full(len(images), epsilon) > 0)
+    assert attacked(guided, *twelve_digits, 0.5, Attacker.on_selector).broken_certificates.all()
+
+
+def test_brief_attacks_defeat_the_pixels_key(pixels_bundle):
+    served = Pipeline(pixels_bundle, OnnxRuntime())
     keys = np.array(IndexData.open(pixels_bundle).keys)
-    images = keys[:: len(keys) // 12].reshape(-1, *defense.spec.preprocessing.shape)
-    labels = defense.defend(images).class_ids
-    assert short_attack(defense, images, labels, 0.001).all()
-    assert short_attack(defense, images, labels, 0.45).mean() <= 0.25
+    images = keys[:: len(keys) // 12].reshape(-1, *served.spec.preprocessing.shape)
+    labels = served.defend(images).class_ids
+    assert briefly(served, images, labels, 0.001)[0].held.all()
+    assert briefly(served, images, labels, 0.45)[0].held.mean() <= 0.25
 
 
-def test_the_short_attack_fails_wrong_answers_and_spares_certified_ones(guided, twelve_digits):
+def test_a_wrong_answer_never_counts_as_held(guided, twelve_digits):
     images, _ = twelve_digits
-    clean = guided.defend(images, 0.3)
-    assert short_attack(guided, images, clean.class_ids, 0.3)[clean.certified].all()
-    assert not short_attack(guided, images, (clean.class_ids + 1) % 10, 0.3).any()
+    assert not briefly(guided, images, (guided.defend(images).class_ids + 1) % 10, 0.3)[0].held.any()
 
 
-def test_the_short_attack_names_an_operator_that_it_lacks(guided, twelve_digits, monkeypatch):
+def test_brief_attacks_name_an_operator_that_they_lack(guided, twelve_digits, monkeypatch):
     monkeypatch.delitem(interpreter._OPERATORS, "Conv")
-    with pytest.raises(UnsupportedOperatorError, match="Conv"):
-        short_attack(guided, *twelve_digits, 0.5)
+    _, not_run = briefly(guided, *twelve_digits, 0.33)
+    assert "Conv" in not_run["APGD-T"] and "Square" not in not_run
+
+
+def test_skipping_the_model_where_it_has_no_say_changes_no_label(guided, digits):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, digits[0].shape)
+    images, wide = np.concatenate([digits[0], (digits[0] + noise).clip(0, 1)], dtype=np.float32), guided.with_margin(1)
+    assert 10 < (wide.settled_classes(images) < 0).sum() < 150
+    np.testing.assert_array_equal(defended_ids(wide, images), wide.defend(images).class_ids)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from colorfast.attacks.gradients import differentiable
 from colorfast.attacks.scoreboard import undefended_ids
 from colorfast.attacks.transfer import craft, transfer_attacks
-from colorfast.attacks.twin import Twin
 from colorfast.audit.baselines import BASELINES
 
 ATTACKS = transfer_attacks(20, constant=10, rounds=1)
@@ -14,7 +14,7 @@ ATTACKS = transfer_attacks(20, constant=10, rounds=1)
 def test_each_attack_fools_the_undefended_model_within_its_limits(guided, twelve_digits, attack):
     images, labels = twelve_digits
     state = torch.get_rng_state()
-    found = craft(Twin(guided), attack, images, labels, 0.3)
+    found = craft(differentiable(guided), attack, images, labels, 0.3)
     assert np.mean(undefended_ids(guided, found) == labels) <= 0.5
     assert found.min() >= 0 and found.max() <= 1
     assert (np.abs(found - images).max() <= 0.3 + 1e-6) == attack.bounded
@@ -24,7 +24,7 @@ def test_each_attack_fools_the_undefended_model_within_its_limits(guided, twelve
 def test_where_carlini_wagner_fails_the_image_stays_as_it_was(guided, twelve_digits):
     images, _ = twelve_digits
     feeble = transfer_attacks(1, constant=1e-9, rounds=1)["C&W L2"]
-    assert np.array_equal(craft(Twin(guided), feeble, images, undefended_ids(guided, images), 0.3), images)
+    assert np.array_equal(craft(differentiable(guided), feeble, images, undefended_ids(guided, images), 0.3), images)
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from colorfast.audit.options import AuditOptions
 from colorfast.audit.report import destination, render
 from colorfast.audit.run import audit, failures
+from colorfast.audit.sections import ClassifierAudit
 from colorfast.bundle.storage import open_bundle
 from colorfast.cli import app
 from colorfast.defense import pipeline as defense
@@ -40,10 +42,34 @@ def test_the_figures_agree_with_each_other(result):
     assert all(row["images"] and not row["gradients_not_finite"] for row in result["adaptive"])
 
 
-def test_accuracy_falls_with_the_radius_to_zero(result):
-    curve = [point["worst_case"] for point in result["radii"]["points"]]
-    assert curve == sorted(curve, reverse=True)
-    assert curve[0] > 0 == curve[-1]
+def test_the_attack_at_each_radius_is_harmless_when_small_and_fatal_when_large(result):
+    found = {point["epsilon"]: point["this_radius_alone"] for point in result["radii"]["points"]}
+    assert found[0] == found[0.075] > 0 == found[0.5] == found[1]
+
+
+def test_ordinary_changes_and_the_cost_of_withholding_are_shown(result):
+    unchanged, shifted, *_ = rows = result["changes"]["rows"]
+    assert len(rows) == 6 and unchanged["defended"] == result["summary"]["clean"]
+    assert shifted["defended"] < min(unchanged["defended"], shifted["undefended"])
+    withheld, summary = result["flags"]["withheld"], result["summary"]
+    assert withheld["uncertified"] == 100 - summary["certified"] - summary["certified_but_wrong"] * 100 / 40
+    assert "--withhold unfamiliar would refuse" in render(result) and "Shifted by 3 pixels" in render(result)
+
+
+def test_a_transfer_bundle_leads_with_the_transferred_attacks(pixels_bundle):
+    found = audit(pixels_bundle, DIGITS, **BRIEF, through_model=6)
+    assert next(iter(found["summary"].items())) == ("transferred", found["transfer"]["worst_case"])
+    assert (found["summary"]["transferred_images"], found["summary"]["attacked_images"]) == (6, 10)
+    assert render(found).index("Under transferred attacks") < render(found).index("Worst case")
+
+
+def test_undefended_figures_come_from_the_graph_that_is_served_undefended(guided):
+    served = guided.on(guided.runtime)
+    served.one_front, front = False, served.front
+    served.front = lambda images: [0 * front(images)[0]]
+    found = ClassifierAudit(served, DIGITS, AuditOptions(**BRIEF)).run()
+    assert found["summary"]["undefended"] > 90
+    assert found["radii"]["points"][1]["undefended"] > 50
 
 
 def test_refinement_restores_the_deepest_layers_neighbours(result):

@@ -5,7 +5,6 @@ import pytest
 from PIL import Image
 
 from colorfast.audit.figures import lower_bound, percent
-from colorfast.audit.options import AuditOptions, Effort
 from colorfast.audit.sample import draw_sample
 from colorfast.bundle.classifier_spec import ClassifierSpec
 from colorfast.errors import BuildError, InvalidInputError
@@ -40,11 +39,3 @@ def test_the_lower_bound_is_clopper_and_pearsons():
     assert lower_bound(np.arange(100) < 1) == pytest.approx(100 * (1 - 0.95 ** (1 / 100)), abs=0.01)
     assert lower_bound(np.zeros(100, bool)) == 0
     assert percent(np.zeros(0, bool)) is None
-
-
-def test_effort_shrinks_for_a_costly_model_unless_it_is_given():
-    assert Effort.plan(0.5, AuditOptions()) == Effort()
-    photos = Effort.plan(500, AuditOptions())
-    assert photos.attacked <= 20 and photos.steps <= 12
-    asked = Effort.plan(500, AuditOptions(attacked=400, steps=7))
-    assert (asked.samples, asked.attacked, asked.steps) == (400, 400, 7)

@@ -10,15 +10,18 @@ from PIL import Image, ImageOps
 
 from colorfast import Classifier, build
 from colorfast import training_loop as loop
-from colorfast.building import builder
-from colorfast.building.calibration import alarm_threshold
+from colorfast.audit.options import AuditOptions
+from colorfast.audit.sections import ClassifierAudit
+from colorfast.building import int8
 from colorfast.building.checks import ClassFigures, HeldOutFigures, refuse_if_unsafe
 from colorfast.building.guides.certified import GuideRecipe, train_guide
 from colorfast.building.options import BuildOptions
+from colorfast.building.plan import Plan
 from colorfast.bundle.storage import open_bundle
 from colorfast.errors import BuildError
 from colorfast.images.datasets import open_dataset
-from colorfast.images.loading import load_pixels
+from colorfast.images.loading import hold_out, load_pixels
+from colorfast.models.graph import GraphBuilder, chain
 from colorfast.models.runtime import OnnxRuntime
 from tests.support import COMMAND, DIGITS, SEVEN, run, wait_until
 
@@ -29,6 +32,23 @@ SMALL_GUIDE = {"epochs": 30, "batch_size": 32, "convolutions": [[8, 4, 2], [16, 
 @pytest.fixture
 def trained_guide(classifier):
     return classifier.bundle.file("key.onnx")
+
+
+@pytest.fixture(scope="module")
+def small_model(digit_folders):
+    torch.manual_seed(0)
+    nn = torch.nn
+    module = nn.Sequential(
+        nn.Conv2d(1, 8, 5, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(32, 10)
+    )
+    dataset = open_dataset(digit_folders, "train")
+    data = load_pixels(dataset, dataset.native_preprocessing())
+    images, labels = torch.tensor(data.pixels) / 255, torch.tensor(data.labels)
+    schedule = loop.Schedule(40, 50, 0.03)
+    loop.fit(
+        module, lambda batch, _: nn.functional.cross_entropy(module(images[batch]), labels[batch]), 300, schedule, ""
+    )
+    return module
 
 
 def accuracy(bundle, digits):
@@ -42,8 +62,8 @@ def test_a_killed_build_resumes_and_leaves_the_earlier_bundle_whole(
     arguments = ["build", "--model", digit_model, "--images", digit_folders, "--out", out, "--epsilon", "1/20"]
     arguments += [f"--guide-setting={name}={json.dumps(value)}" for name, value in SMALL_GUIDE.items()]
     with subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.DEVNULL) as process:
-        checkpoint = tmp_path / "mine.partial/scratch/guide.pt"
-        wait_until(lambda: checkpoint.exists() or process.poll() is not None, 300)
+        draft = tmp_path / "mine.partial"
+        wait_until(lambda: any(draft.glob("scratch/*/guide.pt")) or process.poll() is not None, 300)
         process.kill()
     assert open_bundle(out).digest == pixels_bundle.digest
 
@@ -81,7 +101,7 @@ def test_several_layers_are_proven_at_the_deepest_and_a_shallow_one_not_at_all(
     assert deep.classify(SEVEN).certified_epsilon == 0.1
     assert accuracy(deep.bundle, digits) > 0.9
     shallow = Classifier(build(digit_model, digit_folders, tmp_path / "shallow", layers=10, **options))
-    assert len(shallow.defense.index) == 30
+    assert len(shallow.pipeline.index) == 30
     assert not all(shallow.spec.proven)
     for answer in shallow.classify_many(digits[0]):
         assert shallow.spec.proven[answer.class_id] or not answer.certified_epsilon
@@ -123,6 +143,23 @@ def test_references_for_some_classes_only_are_never_silent_about_the_rest(tmp_pa
     assert (three.label, three.outside_references) == ("3", False)
 
 
+def test_lost_accuracy_is_judged_among_the_bundles_own_classes(tmp_path, digit_model, digit_folders):
+    """The model calls every image of the second class a 7, which has no references, and 1 is its next best guess."""
+    model = onnx.load(digit_model)
+    graph = GraphBuilder("biased")
+    logits = graph.input("biased/input", ["batch", 10])
+    mixing = np.eye(10)
+    mixing[1, 7], mixing[7, 7] = 1.2, 0
+    onnx.save(chain(model, graph.finish({"out": (graph.op("MatMul", logits, mixing), ["batch", 10])})), tmp_path / "m")
+    for name in "013":
+        shutil.copytree(digit_folders / name, tmp_path / "some" / name)
+    bundle = build(tmp_path / "m", tmp_path / "some", tmp_path / "out", key="pixels", **LENIENT)
+    assert bundle.manifest.recipe["held_out"]["undefended"] == 100
+    ones = Classifier(bundle).classify_many(sorted((tmp_path / "some/1").iterdir()))
+    assert Classifier(bundle).classify(DIGITS / "1/0.png", defended=False).label == "7"
+    assert np.mean([answer.outside_references for answer in ones]) < 0.4
+
+
 def test_a_class_with_no_reference_stops_the_build(tmp_path, digit_model, digit_folders):
     data = shutil.copytree(digit_folders, tmp_path / "data", ignore=shutil.ignore_patterns("8"))
     shutil.copytree(digit_folders / "1", data / "8")
@@ -131,12 +168,17 @@ def test_a_class_with_no_reference_stops_the_build(tmp_path, digit_model, digit_
 
 
 @pytest.mark.parametrize(
-    ("overall", "one_class", "message"), [(88.0, 90.0, "falls by 11.0 points"), (95.0, 40.0, "'7' collapses")]
+    ("overall", "one_class", "message"), [(88.0, 90.0, "falls by 11.0 points"), (95.0, 10.0, "'7' collapses")]
 )
-def test_lost_accuracy_stops_the_build(classifier, overall, one_class, message):
-    figures = HeldOutFigures(100, 99.0, overall, 0, 10, 90, 80, [ClassFigures("7", 10, 5, 100, one_class, 0)])
+def test_lost_accuracy_stops_the_build(overall, one_class, message):
+    figures = HeldOutFigures(100, 99.0, overall, 0, 10, 90, 80, [ClassFigures("7", 20, 5, 100, one_class, 0)])
     with pytest.raises(BuildError, match=message):
-        refuse_if_unsafe(figures, classifier.spec, BuildOptions())
+        refuse_if_unsafe(figures, Plan("guide"), BuildOptions())
+
+
+def test_five_images_are_no_evidence_of_a_collapse():
+    assert not ClassFigures("7", 5, 5, 100, 0, 0).collapsed
+    assert ClassFigures("7", 8, 5, 100, 0, 0).collapsed
 
 
 @pytest.mark.parametrize(
@@ -148,6 +190,7 @@ def test_lost_accuracy_stops_the_build(classifier, overall, one_class, message):
         ({"key": "pixels", "size": 64}, "takes 28 x 28"),
         ({"epsilon": 0.1, "guide_settings": {"epoch": 1}}, "no setting epoch"),
         ({"layer": 7}, "layer"),
+        ({"key": "pixels", "backbone": "any"}, "--backbone is for"),
     ],
 )
 def test_bad_options_are_named(tmp_path, digit_model, digit_folders, options, message):
@@ -155,25 +198,14 @@ def test_bad_options_are_named(tmp_path, digit_model, digit_folders, options, me
         build(digit_model, digit_folders, tmp_path / "out", **options)
 
 
-def test_a_module_is_built_without_being_changed(tmp_path, digit_folders):
-    torch.manual_seed(0)
-    nn = torch.nn
-    module = nn.Sequential(
-        nn.Conv2d(1, 8, 5, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(32, 10)
-    )
-    dataset = open_dataset(digit_folders, "train")
-    data = load_pixels(dataset, dataset.native_preprocessing())
-    images, labels = torch.tensor(data.pixels) / 255, torch.tensor(data.labels)
-    schedule = loop.Schedule(40, 50, 0.03)
-    loop.fit(
-        module, lambda batch, _: nn.functional.cross_entropy(module(images[batch]), labels[batch]), 300, schedule, ""
-    )
+def test_a_module_is_built_without_being_changed(tmp_path, digit_folders, small_model, digits):
+    module, images = small_model, torch.tensor(digits[0])
     before = {name: value.clone() for name, value in module.train().state_dict().items()}
     bundle = build(module, digit_folders, tmp_path / "out", size=28, key="pixels", **LENIENT)
     assert module.training
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
     np.testing.assert_allclose(
-        Classifier(bundle).defense.undefended(images.numpy()), module.eval()(images).detach(), atol=1e-3
+        Classifier(bundle).pipeline.undefended(images.numpy()), module.eval()(images).detach(), atol=1e-3
     )
 
 
@@ -187,20 +219,67 @@ def test_train_classifier_writes_a_model_that_names_its_classes_and_layers(tmp_p
     assert (last[:6], last[-1]) == (["13", "26", "x", "2", "x", "2"], "(default)")
 
 
-def test_thresholds_keep_false_alarms_under_two_percent():
-    rng = np.random.default_rng(0)
-    rates = np.array([1 - alarm_threshold(rng.random(2000).astype(np.float32)) for _ in range(400)])
-    assert np.mean(rates > 0.02) < 0.08
-    assert rates.mean() > 0.012
-
-
 def test_an_int8_front_that_changes_answers_is_not_served(tmp_path, digit_model, digit_folders, monkeypatch, digits):
-    quantise = builder.quantise_front
+    quantise = int8.quantise_static
     options = LENIENT | {"int8": True, "key": "pixels"}
     assert Classifier(build(digit_model, digit_folders, tmp_path / "good", **options)).spec.int8_undefended
     # Scales that are set on nearly black images clip every real one.
-    monkeypatch.setattr(builder, "quantise_front", lambda *files: quantise(*files[:2], [digits[0] / 1000]))
+    monkeypatch.setattr(int8, "quantise_static", lambda *files: quantise(*files[:2], [digits[0] / 1000]))
     spoiled = Classifier(build(digit_model, digit_folders, tmp_path / "spoiled", **options))
     assert spoiled.bundle.manifest.recipe["int8_agreement"]["undefended"] < 0.9
     (expected,) = OnnxRuntime().load(digit_model)(digits[0])
-    np.testing.assert_allclose(spoiled.defense.undefended(digits[0]), expected, atol=1e-3)
+    np.testing.assert_allclose(spoiled.pipeline.undefended(digits[0]), expected, atol=1e-3)
+
+
+def test_an_int8_encoders_answer_is_free_of_its_batch_mates(tmp_path, digit_model, digit_folders, digits):
+    graph = GraphBuilder("encoder")
+    flat = graph.op("Flatten", graph.input("images", ["batch", 1, 28, 28]))
+    embedding = graph.op("MatMul", flat, np.random.default_rng(0).normal(size=(784, 256)))
+    onnx.save(graph.finish({"embedding": (embedding, ["batch", 256])}), tmp_path / "encoder.onnx")
+    options = LENIENT | {"int8": True, "key": tmp_path / "encoder.onnx"}
+    served = Classifier(build(digit_model, digit_folders, tmp_path / "out", **options)).pipeline
+    images = np.concatenate([digits[0][:1] / 3, digits[0][1:5]])
+    bare = OnnxRuntime().load(served.bundle.file("key-int8.onnx"))
+    assert not np.array_equal(bare(images)[0][0], bare(images[:1])[0][0]), "the graph alone shares its scales"
+    np.testing.assert_array_equal(served.selector.select(images).embeddings[0], bare(images[:1])[0][0])
+
+
+def test_a_guide_without_bounds_builds_uncertified(tmp_path, digit_model, digit_folders, trained_guide, caplog):
+    guide = onnx.load(trained_guide)
+    next(node for node in guide.graph.node if node.op_type == "Relu").op_type = "LeakyRelu"
+    onnx.save(guide, tmp_path / "guide.onnx")
+    options = LENIENT | {"guide": tmp_path / "guide.onnx", "epsilon": 0.1, "references": 2}
+    answer = Classifier(build(digit_model, digit_folders, tmp_path / "out", **options)).classify(SEVEN)
+    assert (answer.label, answer.certified_epsilon) == ("7", 0)
+    assert "no bounds for the operator LeakyRelu" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [("small", {"key": "pixels"}), ("vgg", {"key": "pixels", "layers": 10}), ("vgg", {"layers": 7}), ("vgg", {})],
+)
+def test_the_gate_is_never_far_above_the_audit(
+    tmp_path, small_model, digit_model, digit_folders, trained_guide, model, options
+):
+    options = LENIENT | {"epsilon": 0.3, "size": 28, "references": 5} | options
+    options |= {} if "key" in options else {"guide": trained_guide}
+    bundle = build(small_model if model == "small" else digit_model, digit_folders, tmp_path / "out", **options)
+    # The audit gets the very images that the gate attacked, each with a pixel changed so that they count as new.
+    data = load_pixels(dataset := open_dataset(digit_folders, "train"), dataset.native_preprocessing())
+    for position in hold_out(data.labels)[1]:
+        (folder := tmp_path / "held" / str(data.labels[position])).mkdir(parents=True, exist_ok=True)
+        data.pixels[position, 0, 0, 0] = 1
+        Image.fromarray(data.pixels[position, 0]).save(folder / f"{position}.png")
+    audited = ClassifierAudit(Classifier(bundle).pipeline, tmp_path / "held", AuditOptions(queries=200))
+    audited._transfer()
+    audited._adaptive()
+    assert bundle.manifest.recipe["held_out"]["after_attack"] <= 100 * audited.board.held.mean() + 5
+
+
+def test_blank_and_faint_pictures_are_unfamiliar(pixels_bundle, digits):
+    classifier, images = Classifier(pixels_bundle), digits[0]
+    speck = np.zeros_like(images[0])
+    speck[0, 9, 9] = 1
+    faint = [0 * speck, 0 * speck + 0.5, 0 * speck + 1, speck, *(0.3 * images), *(0.6 + 0.3 * images)]
+    assert all(answer.unfamiliar for answer in classifier.classify_many(faint))
+    assert np.mean([answer.unfamiliar for answer in classifier.classify_many(images)]) <= 0.03

@@ -16,7 +16,7 @@ from colorfast.errors import BuildError
 from colorfast.images.preprocess import Preprocessing
 from colorfast.models.onnx_import import standardise
 from colorfast.models.runtime import OnnxRuntime
-from colorfast.models.split import Network
+from colorfast.models.split import SplitModel
 
 IMAGES = torch.rand(3, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 
@@ -85,7 +85,7 @@ def test_a_transformers_resnet_brings_its_labels_and_is_cut_between_blocks(tmp_p
     preprocessing, graph, logits = served(source)
     assert (source.labels, preprocessing) == ({0: "a", 1: "b"}, Preprocessing(3, 64, 64, "crop", 0.875, "bicubic"))
     np.testing.assert_allclose(logits, model((IMAGES - 0.5) / 0.25).logits.detach(), atol=1e-4)
-    network = Network(graph)
+    network = SplitModel(graph)
     assert [number for number, place in sorted(network.numbered.items()) if place.valid] == [1, 4, 8]
 
 

@@ -16,7 +16,7 @@ from tests.support import SEVEN, run
 
 def test_the_pytorch_runtime_agrees_with_onnx_runtime(classifier, digits):
     expected, actual = (
-        own.defense.defend(digits[0], 0.3) for own in (classifier, Classifier("mnist", TorchRuntime("cpu")))
+        own.pipeline.defend(digits[0], 0.3) for own in (classifier, Classifier("mnist", TorchRuntime("cpu")))
     )
     for field in ("class_ids", "certified", "references", "unfamiliar"):
         np.testing.assert_array_equal(getattr(actual, field), getattr(expected, field))
@@ -24,7 +24,7 @@ def test_the_pytorch_runtime_agrees_with_onnx_runtime(classifier, digits):
 
 def test_lone_images_go_to_every_core_and_get_the_same_features(classifier, digits, monkeypatch):
     monkeypatch.setattr(runtime, "SHARED_BYTES", 0)
-    front, images = OnnxRuntime(1, lone_threads=2).load(classifier.bundle.file(FRONT_INT8), half=True), digits[0][:20]
+    front, images = OnnxRuntime(1, lone_threads=2).load(classifier.bundle.file(FRONT_INT8), "fast"), digits[0][:20]
     shared = front._shared = Mock(wraps=front._shared)
     np.testing.assert_array_equal([front(image[None])[0][0] for image in images], front(images)[0])
     front(images[:1])
@@ -44,6 +44,25 @@ def test_tf32_is_refused(request):
     matmul.fp32_precision = "tf32"
     with pytest.raises(DeviceError, match="TF32"):
         Classifier("mnist", TorchRuntime("cpu")).classify(SEVEN)
+
+
+def test_coarse_products_on_a_cpu_are_refused(request):
+    matmul, before = torch.backends.mkldnn.matmul, torch.backends.mkldnn.matmul.fp32_precision
+    request.addfinalizer(lambda: setattr(matmul, "fp32_precision", before))
+    matmul.fp32_precision = "bf16"
+    with pytest.raises(DeviceError, match="BF16"):
+        Classifier("mnist", TorchRuntime("cpu")).classify(SEVEN)
+
+
+def test_a_callers_autocast_does_not_reach_the_bounds(digits):
+    pipeline, images = Classifier("mnist", TorchRuntime("cpu")).pipeline, digits[0][:4]
+
+    def bounds():
+        return pipeline.certifier.rival_leads(images, pipeline.selector.select(images).votes, 0.3)
+
+    with torch.autocast("cpu"):
+        inside = bounds()
+    np.testing.assert_array_equal(inside, bounds())
 
 
 def test_wheels_that_overwrite_each_other_are_named(tmp_path):

@@ -9,7 +9,7 @@ from colorfast.models.graph import GraphBuilder, constants_of
 from colorfast.models.interpreter import Interpreter, plain_sum_conv
 from colorfast.models.onnx_import import Normalisation, standardise
 from colorfast.models.runtime import OnnxRuntime
-from colorfast.models.split import Network
+from colorfast.models.split import SplitModel
 
 RNG = np.random.default_rng(0)
 IMAGES = RNG.random((5, 3, 8, 8), np.float32)
@@ -47,7 +47,7 @@ def through(stages, values):
 @pytest.mark.parametrize("layers", [[], ["1"], ["4", "1", "3"]])
 def test_every_exporters_form_splits_into_the_same_model(form, layers):
     model = residual(**form)
-    network = Network(standardise(model, (3, 8, 8), Normalisation()))
+    network = SplitModel(standardise(model, (3, 8, 8), Normalisation()))
     cuts = network.find_cuts(layers)
     stages = network.split(cuts)
     assert [cut.convolutions for cut in cuts] == (sorted(map(int, layers)) or [4])
@@ -58,7 +58,7 @@ def test_every_exporters_form_splits_into_the_same_model(form, layers):
 
 
 def test_a_cut_through_a_skip_connection_names_the_nearest_valid_ones():
-    network = Network(standardise(residual(), (3, 8, 8), Normalisation()))
+    network = SplitModel(standardise(residual(), (3, 8, 8), Normalisation()))
     with pytest.raises(BuildError, match=r"skip connection passes by layer 2; nearest valid: 1 and 3"):
         network.find_cuts(["2"])
     with pytest.raises(BuildError, match="no layer 9"):

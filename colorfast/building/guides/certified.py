@@ -1,4 +1,4 @@
-"""Train a guide with interval bound propagation."""
+"""Train a certified guide with interval bound propagation."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from torch.nn import functional
 from colorfast.arrays import Ints, Pixels
 from colorfast.building.augment import bend
 from colorfast.building.guides.certified_network import Convolution, GuideNetwork
+from colorfast.building.guides.muon import Muon
 from colorfast.training_loop import Schedule, fit
 
 LEAK = 0.01
@@ -76,18 +77,18 @@ def train_guide(
 
     def loss(batch: Tensor, progress: Tensor) -> Tensor:
         batch, weights = sampler.draw(len(batch))
-        own = targets[batch]
+        truth = targets[batch]
         # An untrained network widens a ball a thousandfold, so the radius has to start very slowly.
         grown = (progress / recipe.ramp_up).clamp(max=1)
         grown = grown**4 * (5 - 4 * grown)
         # Bounds are cheapest to tighten by switching units off. A leak lets them come back, and is gone by the end.
         leak = LEAK * (1 - progress / 0.7).clamp(min=0)
         with torch.autocast("cpu", enabled=recipe.compiled and device == "cpu"):
-            logits, rises = bounds(bend(images[batch] / 255, recipe.bend), own, radius * grown, leak)
+            logits, rival_leads = bounds(bend(images[batch] / 255, recipe.bend), truth, radius * grown, leak)
         # A certificate needs every rival a margin below. A clean answer only needs the label on the shortlist.
-        head_start = recipe.margin * torch.zeros_like(logits).scatter_(1, own[:, None], 1.0)
-        robust = functional.cross_entropy(rises - head_start, own, reduction="none")
-        clean = functional.cross_entropy(logits + head_start, own, reduction="none")
+        head_start = recipe.margin * torch.zeros_like(logits).scatter_(1, truth[:, None], 1.0)
+        robust = functional.cross_entropy(rival_leads - head_start, truth, reduction="none")
+        clean = functional.cross_entropy(logits + head_start, truth, reduction="none")
         sampler.record(batch, robust)
         softening = 1e-3 + recipe.give_up * (4 * progress - 2).clamp(0, 1)
         robust = -torch.expm1(-softening * robust) / softening
@@ -96,6 +97,7 @@ def train_guide(
 
     schedule = Schedule(recipe.epochs, recipe.batch_size, recipe.learning_rate, recipe.weight_decay, seed=recipe.seed)
     # Adam lets whole filters die under bounds, and needs several times the epochs for the same certified accuracy.
-    matrices = [layer.get_parameter("weight") for layer in guide.layers]
-    fit(state, loss, len(labels), schedule, "Training the guide", checkpoint, matrices=matrices)
+    rates = {layer.get_parameter("weight"): recipe.learning_rate for layer in guide.layers}
+    muon = Muon(rates, momentum=0.95, weight_decay=recipe.weight_decay)
+    fit(state, loss, len(labels), schedule, "Training the guide", checkpoint, optimizer=muon)
     return guide

@@ -58,8 +58,8 @@ class Bounds:
         self._constants = constants_of(model)
         self._producers = {output: node for node in model.graph.node for output in node.output}
 
-    def rises(self, logits: str, own: str) -> str:
-        """`[batch, classes]`: how far each logit can rise above the one at position `own`.
+    def rival_leads(self, logits: str, winner: str) -> str:
+        """`[batch, classes]`: how far each logit can rise above the one at position `winner`.
 
         The last layer's rows are subtracted before they are bounded, which is much tighter than bounding each logit.
         """
@@ -71,12 +71,12 @@ class Bounds:
         centre = op("Gemm", op("Add", values.high, values.low), weight / 2, bias, transB=1)
         share = rounding(weight.shape[1])
         error = op("Gemm", self._size(values), share * np.abs(weight), share * np.abs(bias) + UNDERFLOW, transB=1)
-        column = op("Unsqueeze", own, [1])
+        column = op("Unsqueeze", winner, [1])
         differences = op("Abs", op("Sub", weight / 2, op("Gather", weight / 2, column)))
         width = op("Unsqueeze", op("Sub", values.high, values.low), [2])
         spread = op("Squeeze", op("MatMul", differences, width), [2])
-        own_low = op("GatherElements", op("Sub", centre, error), column, axis=1)
-        return op("Add", op("Sub", op("Add", centre, error), own_low), spread)
+        winner_low = op("GatherElements", op("Sub", centre, error), column, axis=1)
+        return op("Add", op("Sub", op("Add", centre, error), winner_low), spread)
 
     def of(self, tensor: str) -> Interval:
         if tensor not in self._known:

@@ -4,16 +4,21 @@ A model that was not trained for them gives intervals too wide to prove anything
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import onnx
 
-from colorfast.arrays import Doubles
+from colorfast.arrays import Doubles, Ints
 from colorfast.defense.certificates.intervals import UNDERFLOW, dense_parameters, rounding
 from colorfast.models.graph import constants_of
 
 MAX_PRODUCTS = 2**29
 """A hidden layer that would cost more multiplications than this gets interval bounds."""
+_CHUNK_VALUES = 2**23
+_ONE_SUM = 0.26
+"""Of `rounding`, which allows for four float32 sums. Here there is one, and a hundredth covers higher orders (at most
+0.4% of it) and the float64 arithmetic."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class _Dense:
     bias: Doubles
     relu_before: bool
     rounding: float
+
+    @cached_property
+    def sizes(self) -> Doubles:
+        return np.abs(self.weight)
 
 
 @dataclass(frozen=True)
@@ -58,46 +67,65 @@ class DenseTail:
             extra = np.broadcast_to(constants[added.input[1]].reshape(-1), len(bias)) if added else np.zeros(len(bias))
             relu = made_by(node.input[0], "Relu")
             biases = np.stack([bias, extra]).astype(float)
-            self._layers.insert(0, _Dense(weight.astype(float), biases, bool(relu), rounding(weight.shape[1])))
+            self._layers.insert(
+                0, _Dense(weight.astype(float), biases, bool(relu), _ONE_SUM * rounding(weight.shape[1]))
+            )
             self.source = (relu or node).input[0]
         self._layers = self._layers or [_Dense(np.eye(outputs), np.zeros((2, outputs)), False, 0.0)]
+        weights = np.cumsum([layer.weight.size for layer in self._layers])
+        self._tightened = [
+            number
+            for number, layer in enumerate(self._layers[1:-1], 1)
+            if len(layer.weight) * weights[number] <= MAX_PRODUCTS
+        ]
 
-    def rises(self, low: Doubles, high: Doubles, classes: list[int], own: int) -> Doubles:
-        """The most that each of `classes` can exceed the one at position `own`, with `source` from `low` to `high`."""
-        if low.shape != self._layers[0].weight.shape[1:] or not np.isfinite(high - low).all():
-            return np.full(len(classes), np.nan)
+    def rival_leads(self, low: Doubles, high: Doubles, classes: list[int], places: Ints) -> Doubles:
+        """For each box of `source`, the most that each of `classes` can exceed the one at its entry of `places`."""
+        leads = np.full((len(places), len(classes)), np.nan)
+        if low.shape[1] != self._layers[0].weight.shape[1]:
+            return leads
+        width = max(max(layer.weight.shape) for layer in self._layers)
+        size = max(_CHUNK_VALUES // (width * (width if self._tightened else len(classes))), 1)
+        for start in range(0, len(places), size):
+            part = slice(start, start + size)
+            with np.errstate(all="ignore"):
+                leads[part] = self._rival_leads(low[part], high[part], classes, places[part])
+        return leads
+
+    def _rival_leads(self, low: Doubles, high: Doubles, classes: list[int], places: Ints) -> Doubles:
         relaxed: list[_Relaxed] = []
-        for layer in self._layers:
+        in_range = np.isfinite(high - low).all(1)
+        for number, layer in enumerate(self._layers):
             least, most = (np.maximum(side, 0) if layer.relu_before else side for side in (low, high))
-            sizes = np.abs(layer.weight)
-            # This share is four times what float32 needs, which covers the float64 arithmetic here many times over.
-            error = layer.rounding * (sizes @ np.maximum(most, -least) + np.abs(layer.bias).sum(0)) + UNDERFLOW
+            terms = np.maximum(most, -least) @ layer.sizes.T + np.abs(layer.bias).sum(0)
+            error = layer.rounding * terms + UNDERFLOW
             relaxed.append(_Relaxed(layer, low, high, error))
-            centre = layer.weight @ (most + least) / 2 + layer.bias.sum(0)
-            radius = sizes @ (most - least) / 2 + error
+            centre = (most + least) / 2 @ layer.weight.T + layer.bias.sum(0)
+            radius = (most - least) / 2 @ layer.sizes.T + error
             low, high = centre - radius, centre + radius
-            if not radius.max() + np.abs(centre).max() < 1e30:
-                return np.full(len(classes), np.nan)
-            cost = len(low) * sum(earlier.layer.weight.size for earlier in relaxed)
-            if 1 < len(relaxed) < len(self._layers) and cost <= MAX_PRODUCTS:
-                rows = np.eye(len(low))
+            in_range &= (terms < 1e30).all(1)  # No partial sum can overflow.
+            if number in self._tightened:
+                rows = np.tile(np.eye(low.shape[1]), (len(low), 1, 1))
                 low, high = np.maximum(low, -_most(-rows, relaxed)), np.minimum(high, _most(rows, relaxed))
-        rows = np.equal.outer(classes, np.arange(len(low))).astype(float)
-        return _most(rows - rows[own], relaxed)
+        picks = np.equal.outer(classes, np.arange(low.shape[1])).astype(float)
+        return np.where(in_range[:, None], _most(picks - picks[places, None], relaxed), np.nan)
 
 
 def _most(rows: Doubles, relaxed: list[_Relaxed]) -> Doubles:
-    """An upper bound of `rows` times the last layer's output, by substituting each layer back to the first."""
-    total = np.zeros(len(rows))
+    """An upper bound of `rows` `[batch, count, outputs]` times the last layer's output, by substituting backward."""
+
+    def times(matrices: Doubles, vectors: Doubles) -> Doubles:
+        return (matrices @ vectors[..., None])[..., 0]
+
+    total = np.zeros(rows.shape[:2])
     for step in reversed(relaxed):
-        total += rows @ step.layer.bias.sum(0) + np.abs(rows) @ step.error
-        rows = rows @ step.layer.weight
+        total += rows @ step.layer.bias.sum(0) + times(np.abs(rows), step.error)
+        rows = np.tensordot(rows, step.layer.weight, 1)
         if step.layer.relu_before:
             # A ReLU lies under its chord, and above both zero and its input.
             low, high = np.minimum(step.low, 0), np.maximum(step.high, 0)
             chord = high / np.maximum(high - low, 1e-300)
-            total -= np.maximum(rows, 0) @ (chord * low)
-            rows = np.where(rows > 0, rows * chord, rows * (high > -low))
+            total -= times(np.maximum(rows, 0), chord * low)
+            rows = rows * np.where(rows > 0, chord[:, None], (high > -low)[:, None])
     first = relaxed[0]
-    result: Doubles = total + rows @ (first.high + first.low) / 2 + np.abs(rows) @ (first.high - first.low) / 2
-    return result
+    return total + times(rows, first.high + first.low) / 2 + times(np.abs(rows), first.high - first.low) / 2

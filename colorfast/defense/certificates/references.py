@@ -1,11 +1,12 @@
-"""The two halves of a certificate. docs/certificates.md has the argument."""
+"""The second half of a certificate: whatever the image, a reference gives its class."""
 
 import math
 
 import numpy as np
 import onnx
 
-from colorfast.arrays import Bools, Floats, Ints
+from colorfast.arrays import Bools, Doubles, Floats, Ints
+from colorfast.defense.certificates.guide import stays_ahead
 from colorfast.defense.certificates.intervals import UNDERFLOW, UNIT_ROUNDOFF, Bounds, Interval, rounding
 from colorfast.defense.certificates.linear_bounds import DenseTail
 from colorfast.models.feature_shape import FeatureShape
@@ -13,32 +14,8 @@ from colorfast.models.graph import GraphBuilder, attributes_of, constants_of, sh
 from colorfast.models.runtime import OnnxRuntime
 
 WHITENING_SLACK = 1.001
-STRENGTHS = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)
+STRENGTHS = np.array([*(2.0**-halvings for halvings in (0, 1, 2, 3, 4, 5, 7, 9, 11, 13, 15, 17, 19, 21)), 0])
 """Shares of a reference's spread around its mean that the colouring may be held to."""
-
-
-def guide_bounds_graph(guide: onnx.ModelProto) -> onnx.ModelProto:
-    """`images`, `epsilon` `[batch, 1, 1, 1]` and the guide's `logits` to `rises` `[batch, classes]`.
-
-    A rise is the most that a class's logit can exceed the winner's anywhere within `epsilon` of the image.
-    """
-    graph = GraphBuilder("bounds")
-    source, logits = guide.graph.input[0], guide.graph.output[0]
-    classes = shape_of(logits)[1]
-    images = graph.input("images", ["batch", *shape_of(source)[1:]])
-    # The pixels, the radius and their sum are each rounded once.
-    radius = graph.op("Add", graph.input("epsilon", ["batch", 1, 1, 1]), 8 * UNIT_ROUNDOFF)
-    low, high = (graph.op("Clip", graph.op(side, images, radius), 0.0, 1.0) for side in ("Sub", "Add"))
-    winner = graph.op("ArgMax", graph.input("logits", ["batch", classes]), axis=1, keepdims=0)
-    bounds = Bounds(graph, guide, {source.name: Interval(low, high, non_negative=True)})
-    return graph.finish({"rises": (bounds.rises(logits.name, winner), ["batch", classes])})
-
-
-def stays_ahead(rises: Floats, own: Ints, margin: float) -> Bools:
-    """Whether every rival stays more than `margin` below class `own`. A NaN or an overflow proves nothing."""
-    behind = np.isfinite(rises) & (rises < np.float64(-margin))
-    behind[np.arange(len(own)), own] = True
-    return np.asarray(behind.all(1))
 
 
 def coloured_range(statistics: Floats, shape: FeatureShape) -> tuple[Floats, Floats, Floats]:
@@ -67,26 +44,26 @@ class ReferenceProver:
         self._dense = DenseTail(tail, shape_of(tail.graph.output[0])[1])
         self._range = OnnxRuntime().load(_range_graph(tail, self._shape, self._dense.source))
 
-    def rises(self, statistics: Floats, own: Ints) -> Floats:
-        """`[batch, len(classes)]`. `own` are positions in `classes`."""
+    def rival_leads(self, statistics: Floats, places: Ints) -> Doubles:
+        """`[batch, len(classes)]`: the most that each can exceed the class at the reference's place in `classes`."""
         low, high = (side.astype(np.float64) for side in self._range(*coloured_range(statistics, self._shape)))
-        return np.stack([self._dense.rises(low[i], high[i], self._classes, own[i]) for i in range(len(own))])
+        return self._dense.rival_leads(low, high, self._classes, places)
 
-    def prove(self, statistics: Floats, own: Ints) -> tuple[Floats, Bools]:
-        """Each reference's statistics at the greatest strength that is proven, and whether any is.
+    def prove(self, statistics: Floats, places: Ints) -> tuple[Floats, Bools]:
+        """Each reference's statistics at the greatest strength that bisection proves, and whether it proves any.
 
         At full strength, chosen features can often really change an ordinary model's answer. A reference that is
         not proven at any strength comes back as it was.
         """
-        result, proven = statistics.copy(), np.zeros(len(own), bool)
-        for strength in STRENGTHS:
-            if not len(pending := np.flatnonzero(~proven)):
-                break
-            weakened = statistics[pending]
-            weakened[:, 1:] *= math.sqrt(strength)
-            holds = stays_ahead(self.rises(weakened, own[pending]), own[pending], 0.0)
-            result[pending[holds]], proven[pending[holds]] = weakened[holds], True
-        return result, proven
+        result = statistics.copy()
+        failed, held = np.full(len(places), -1), np.full(len(places), len(STRENGTHS))
+        while len(pending := np.flatnonzero(held - failed > 1)):
+            tried, weakened = (failed + held)[pending] // 2, statistics[pending]
+            weakened[:, 1:] *= np.sqrt(STRENGTHS[tried, None, None])
+            holds = stays_ahead(self.rival_leads(weakened, places[pending]), places[pending], 0.0)
+            held[pending[holds]], failed[pending[~holds]] = tried[holds], tried[~holds]
+            result[pending[holds]] = weakened[holds]
+        return result, held < len(STRENGTHS)
 
 
 def _range_graph(tail: onnx.ModelProto, shape: FeatureShape, tensor: str) -> onnx.ModelProto:

@@ -8,28 +8,28 @@ import onnx
 from colorfast.arrays import Floats
 from colorfast.models.graph import GraphBuilder, chain, shape_of
 
-MAX_KEY_SIZE = 16_384
+MAX_SIZE = 16_384
 SKETCH_SIZE = 128
 SKETCH_RIDGE = 0.01
 
 
-def pixels_key(shape: tuple[int, ...]) -> onnx.ModelProto:
-    """The image or feature map itself, averaged down until it is a key of reasonable size."""
+def pixel_embedding(shape: tuple[int, ...]) -> onnx.ModelProto:
+    """The image or feature map itself, averaged down until it is of reasonable size."""
     graph = GraphBuilder("key")
     channels, height, width = shape
     values = graph.input("key/input", ["batch", *shape])
-    step = min(math.ceil(math.sqrt(math.prod(shape) / MAX_KEY_SIZE)), height, width)
+    step = min(math.ceil(math.sqrt(math.prod(shape) / MAX_SIZE)), height, width)
     if step > 1:
         values = graph.op("AveragePool", values, kernel_shape=[step, step], strides=[step, step])
     size = channels * (height // step) * (width // step)
     return graph.finish({"key/output": (graph.op("Flatten", values), ["batch", size])})
 
 
-def layer_key(front: onnx.ModelProto) -> onnx.ModelProto:
-    return chain(front, pixels_key(tuple(shape_of(front.graph.output[0])[1:])))
+def layer_embedding(front: onnx.ModelProto) -> onnx.ModelProto:
+    return chain(front, pixel_embedding(tuple(shape_of(front.graph.output[0])[1:])))
 
 
-def encoder_key(encoder: onnx.ModelProto) -> onnx.ModelProto:
+def encoder_embedding(encoder: onnx.ModelProto) -> onnx.ModelProto:
     """The embedding at unit length, so that the nearest is the most similar by cosine."""
     graph = GraphBuilder("key")
     shape: list[int | str] = ["batch", shape_of(encoder.graph.output[0])[1]]
@@ -37,8 +37,8 @@ def encoder_key(encoder: onnx.ModelProto) -> onnx.ModelProto:
     return chain(encoder, graph.finish({"key/output": (unit, shape)}))
 
 
-def guide_key(guide: onnx.ModelProto, sample: Floats) -> onnx.ModelProto:
-    """`guide`, giving its logits and a key: its embedding at unit length, and a sketch of the pixels.
+def with_sketch(guide: onnx.ModelProto, sample: Floats) -> onnx.ModelProto:
+    """`guide`, giving its logits, and its embedding at unit length joined to a sketch of the pixels.
 
     A guide is trained to ignore all that it can, so in its embedding a shoe may lie close to a digit. Distance between
     sketches is Mahalanobis distance under the `sample` images, which tells how unfamiliar an image is.

@@ -69,5 +69,5 @@ def _describe(classifier: Classifier) -> schemas.ClassifierInfo:
         key=spec.key,
         threat=spec.threat,
         epsilon=spec.epsilon,
-        certifies=any(spec.proven),
+        certifies=spec.certifier != "none",
     )

@@ -30,7 +30,7 @@ HOLDS = {
 @pytest.fixture(scope="module")
 def touchy(tmp_path_factory, classifier):
     """The digit bundle with its thresholds moved, so that each flag is raised for some of `MIXED` and not for all."""
-    verdicts = classifier.defense.defend(np.stack([classifier.preprocess(image) for image in MIXED]))
+    verdicts = classifier.pipeline.defend(np.stack([classifier.preprocess(image) for image in MIXED]))
     limits = {"suspicious_above": 0.01, "unfamiliar_above": float(verdicts.distance.mean()), "epsilon": 1e-4}
     limits["proven"] = [number % 2 == 1 for number in classifier.spec.classes]
     return variant(classifier, tmp_path_factory.mktemp("touchy") / "touchy", **limits)

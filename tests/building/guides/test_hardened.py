@@ -1,0 +1,194 @@
+import logging
+
+import numpy as np
+import pytest
+import torch
+
+from colorfast import Classifier, build, training_loop
+from colorfast.attacks.gradients import differentiable
+from colorfast.audit.run import audit
+from colorfast.building import held_out
+from colorfast.building.augment import vary_photos
+from colorfast.building.corpus import Corpus
+from colorfast.building.guides import hardened
+from colorfast.building.guides.hardened import HardenedRecipe, Hardening
+from colorfast.building.guides.hardened_network import HardenedNetwork
+from colorfast.building.guides.muon import Muon
+from colorfast.building.options import BuildOptions
+from colorfast.building.plan import make_plan
+from colorfast.errors import BuildError
+from colorfast.images.datasets import open_dataset
+from colorfast.images.preprocess import Preprocessing
+from colorfast.models.runtime import OnnxRuntime
+from tests.support import Server
+
+QUICK = {"epochs": 5, "batch_size": 8, "side": 32}
+
+
+@pytest.fixture(scope="module")
+def builder(tmp_path_factory, colour_model, photos, backbones):
+    root = tmp_path_factory.mktemp("hardened")
+    (root / "labels.txt").write_text("red\ngreen\nblue\n")
+
+    def run(name="colours", **options):
+        defaults = {} if "guide" in options else {"backbone": backbones / "resnet", "guide_settings": QUICK}
+        return build(colour_model, photos, root / name, size=72, labels=root / "labels.txt", **defaults | options)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def bundle(builder):
+    return builder()
+
+
+@pytest.fixture
+def hardening(tmp_path, photos, backbones):
+    corpus = Corpus(open_dataset(photos, "train"), [0, 1, 2], Preprocessing(3, 72, 72), tmp_path)
+
+    def make(name="run", **settings):
+        (tmp_path / name).mkdir(exist_ok=True)
+        recipe = HardenedRecipe(**QUICK | settings)
+        return Hardening(str(backbones / "resnet"), corpus, np.ones(3, bool), 4 / 255, recipe, "cpu", tmp_path / name)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("channels", "side", "options", "name"),
+    [
+        (1, 28, {"epsilon": 0.1}, "guide"),
+        (3, 32, {}, "hardened"),
+        (1, 65, {}, "hardened"),
+        (3, 224, {"threat": "transfer"}, "facebook/dinov2-small"),
+        (3, 32, {"key": "guide", "epsilon": 0.01}, "guide"),
+        (1, 28, {"backbone": "any"}, "hardened"),
+    ],
+)
+def test_it_is_the_default_wherever_a_certified_guide_is_not(channels, side, options, name):
+    assert make_plan(BuildOptions(**options), Preprocessing(channels, side, side)).name == name
+
+
+def test_it_is_served_as_white_box_with_no_certificate(bundle, photos, tmp_path):
+    assert all(Classifier(bundle).spec.proven) and "key-int8.onnx" in bundle.manifest.files
+    with Server(tmp_path, bundle.path) as server:
+        answer = server.post("/classify", content=(photos / "test/blue/0.png").read_bytes()).json()
+        assert server.get("/models").json()["classifiers"][0]["certifies"] is False
+    assert (answer["label"], answer["threat"], answer["certified_epsilon"]) == ("blue", "white-box", 0)
+
+
+def test_its_answers_are_free_of_batch_mates_and_near_its_float_graphs(bundle, photos):
+    classifier = Classifier(bundle)
+    images = np.stack([classifier.preprocess(file) for file in sorted(photos.glob("test/*/0.png"))])
+    served, exact = (
+        each.selector.select(images).votes for each in (classifier.pipeline, differentiable(classifier.pipeline))
+    )
+    np.testing.assert_allclose(served[:1], classifier.pipeline.selector.select(images[:1]).votes, atol=1e-5)
+    np.testing.assert_allclose(served, exact, atol=0.1 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize(("epsilon", "least", "most"), [(None, 80, 100), (0.3, 0, 0)])
+def test_the_audit_attacks_it(bundle, photos, epsilon, least, most):
+    found = audit(bundle, photos, epsilon=epsilon, steps=5, queries=5, through_model=4)
+    assert (found["summary"]["not_run"], found["summary"]["certified"], found["summary"]["clean"]) == ([], 0, 100)
+    assert least <= found["summary"]["worst_case"] <= found["guide_alone"]["worst_case"] <= most
+
+
+def test_another_margin_needs_no_training(builder, bundle, monkeypatch, caplog):
+    monkeypatch.delattr(Hardening, "run")
+    guide = bundle.manifest.files["key.onnx"]
+    with caplog.at_level(logging.INFO):
+        again = builder(margin=0.7)
+    assert (again.manifest.spec["margin"], again.manifest.files["key.onnx"]) == (0.7, guide)
+    assert sum("<- this bundle" in line and line.split()[0] == "0.7" for line in caplog.messages) == 1
+    assert builder("other", guide=again.file("key.onnx"), int8=False).manifest.spec["key"] == "hardened"
+
+
+def test_a_resumed_build_measures_nothing_again(builder, bundle, monkeypatch):
+    options = {"guide": bundle.path / "key.onnx", "epsilon": 0.3}
+    with pytest.raises(BuildError, match="brings accuracy"):
+        builder("resumed", **options)
+    for name in ("attack_briefly", "least_leads"):
+        monkeypatch.delattr(held_out, name)
+    monkeypatch.delattr("colorfast.defense.pipeline.Pipeline.defend")
+    monkeypatch.delattr("colorfast.building.references.statistics_of")
+    monkeypatch.delattr("colorfast.building.int8.quantise_static")
+    assert builder("resumed", **options, threat="transfer").manifest.recipe["held_out"]["after_attack"] < 25
+
+
+def test_interrupted_hardening_ends_with_the_same_weights(hardening, monkeypatch):
+    unbroken = hardening("unbroken").run().state_dict()
+    with monkeypatch.context() as patch:
+        patch.setattr(training_loop, "CHECKPOINT_SECONDS", 0)
+        check = Hardening._check
+        patch.setattr(Hardening, "_check", lambda run, number: check(run, number) if number < 2 else 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            hardening().run()
+    torch.testing.assert_close(hardening().run().state_dict(), unbroken, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("collapses", "steps", "message"), [(1, 2, "Going back"), (9, 3, "Stopping")])
+def test_a_collapse_is_undone(hardening, monkeypatch, caplog, collapses, steps, message):
+    """In the second round the network is wiped, which the check must notice."""
+    check, wiped = Hardening._check, []
+
+    def sabotaged(run, number):
+        if number == 1 and len(wiped) < collapses:
+            wiped.append(torch.nn.init.zeros_(run.network.head.weight))
+        check(run, number)
+
+    monkeypatch.setattr(Hardening, "_check", sabotaged)
+    monkeypatch.setattr(training_loop, "CHECKPOINT_SECONDS", 0)
+    network = (run := hardening()).run()
+    images, labels = run._examples(run._corpus.held_out)
+    assert run.recipe.attack_steps == steps and message in caplog.text
+    assert (network(images).argmax(1) == labels).float().mean() > 0.8
+
+
+def test_a_collapse_from_the_start_stops_the_build(hardening, monkeypatch):
+    monkeypatch.setattr(Hardening, "_check", lambda *_: (_ for _ in ()).throw(hardened._CollapseError))
+    with pytest.raises(BuildError, match="collapsed from the start"):
+        hardening(epochs=1).run()
+
+
+def test_the_epochs_are_planned_from_the_speed_of_a_step(hardening, monkeypatch):
+    clock = iter(range(1000))
+    monkeypatch.setattr(hardened, "time", type("Clock", (), {"perf_counter": lambda: next(clock)}))
+    # A second for each 8 of the 96 images.
+    assert hardening(epochs=None, minutes=1)._affordable_epochs() == pytest.approx(0.9 * 60 / 12)
+    assert hardening(epochs=None)._affordable_epochs() == HardenedRecipe().most_epochs
+
+
+def test_it_trains_in_bfloat16(hardening):
+    run, seen = hardening(epochs=0.2, precision="bfloat16"), set()
+    run.network.head.register_forward_hook(lambda *call: seen.add(call[2].dtype))
+    assert all(parameter.isfinite().all() for parameter in run.run().parameters())
+    assert torch.bfloat16 in seen
+
+
+@pytest.mark.parametrize(("name", "shape"), [("vit", (3, 72, 72)), ("clip", (1, 40, 90))])
+def test_a_transformer_is_a_backbone_too(backbones, name, shape):
+    network, images = HardenedNetwork(str(backbones / name), shape, 3), torch.rand(3, *shape)
+    network.look_at(128)
+    votes, embeddings = OnnxRuntime().load(network.to_onnx())(images.numpy())
+    np.testing.assert_allclose(votes, network.eval()(images).detach(), atol=1e-4)
+    np.testing.assert_allclose(np.linalg.norm(embeddings, axis=1), 1, atol=1e-5)
+
+
+def test_only_mirrorable_images_are_mirrored():
+    torch.manual_seed(0)
+    images, mirrorable = torch.linspace(0.2, 0.8, 16).expand(200, 1, 16, 16), torch.arange(200) < 100
+    varied = vary_photos(images, mirrorable)
+    mirrored = varied[..., :8].mean((1, 2, 3)) > varied[..., 8:].mean((1, 2, 3))
+    assert 30 < mirrored[mirrorable].sum() < 70 and not mirrored[~mirrorable].any()
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8), (6, 4, 3, 3), (512, 600)])
+def test_muons_step_goes_downhill_about_equally_in_every_direction(shape):
+    torch.manual_seed(0)
+    weight = torch.zeros(shape, requires_grad=True)
+    weight.grad = torch.randn(shape) * torch.logspace(0, -1, shape[0]).view(-1, *[1] * (len(shape) - 1))
+    Muon({weight: 1.0}).step()
+    strengths = torch.linalg.svdvals(weight.detach().flatten(1)[:256])
+    assert strengths.max() < 2 * strengths.min() and (weight * weight.grad).sum() < 0
+    assert weight.detach().square().mean().sqrt() == pytest.approx(0.2, rel=0.3)

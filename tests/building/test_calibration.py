@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+from colorfast.building.calibration import MARGINS, alarm_threshold, choose_margin, margin_figures
+
+
+@pytest.mark.parametrize("share", [0.02, 0.05])
+def test_thresholds_keep_false_alarms_under_their_share(share):
+    rng = np.random.default_rng(0)
+    rates = np.array([1 - alarm_threshold(rng.random(2000).astype(np.float32), share) for _ in range(400)])
+    assert np.mean(rates > share) < 0.08
+    assert rates.mean() > 0.6 * share
+
+
+def table():
+    """Of 100 images the model is right on all. The guide errs on 10, each by another tenth, from 0.05 to 0.95."""
+    votes = np.stack([np.zeros(100), np.r_[np.arange(10) / 10 + 0.05, np.full(90, -3)]], 1)
+    logits, places = np.tile([1.0, 0.0], (100, 1)), np.zeros(100, int)
+    least_leads = np.r_[np.full(20, -1), np.arange(80) / 20 + 0.025]
+    return [margin_figures(votes, logits, places, least_leads, margin) for margin in MARGINS]
+
+
+def test_each_margin_trades_attacked_accuracy_for_clean():
+    rows = {row.margin: (row.clean, row.attacked) for row in table()}
+    assert (rows[0], rows[0.5], rows[1]) == ((0.9, 0.8), (0.95, 0.7), (1, 0.6))
+
+
+@pytest.mark.parametrize(
+    ("cost", "least_clean", "margin"),
+    [(0, 0, 0), (0.01, 0, 0.05), (0.05, 0, 0.25), (1, 0, 1), (0.01, 0.95, 0.5), (0.05, 0.9, 0.25), (0.01, 1.1, 0.05)],
+)
+def test_the_margin_is_the_narrowest_with_the_best_clean_accuracy_that_can_be_afforded(cost, least_clean, margin):
+    assert choose_margin(table(), cost, least_clean) == margin
