@@ -57,14 +57,17 @@ def main() -> None:
     data = load_pixels(open_dataset(options.images, "test"), classifier.spec.preprocessing)
     labels = np.array(match_classes(data.class_names, classifier.spec.labels))[data.labels]
     chosen = np.random.default_rng(0).permutation(len(labels))[: options.attacked]
-    clean, own, attack = data.pixels[chosen], labels[chosen], transfer_attacks(options.steps * 5 // 2)["PGD"]
-    moved = craft(differentiable(classifier.pipeline), attack, to_unit(clean), own, epsilon)
+    clean, chosen_labels, attack = data.pixels[chosen], labels[chosen], transfer_attacks(options.steps * 5 // 2)["PGD"]
+    moved = craft(differentiable(classifier.pipeline), attack, to_unit(clean), chosen_labels, epsilon)
     # Files hold whole levels, and rounding must not leave the ball.
     levels = int(255 * epsilon + 1e-6)
     attacked = (clean + np.rint(255 * moved - clean).clip(-levels, levels)).astype(np.uint8)
 
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder), classifier.bundle.path) as server:
-        for title, images, truth in (("Clean", data.pixels, labels), (f"PGD, {attack.settings}", attacked, own)):
+        for title, images, truth in (
+            ("Clean", data.pixels, labels),
+            (f"PGD, {attack.settings}", attacked, chosen_labels),
+        ):
             plain, defended = (ask(server, classifier, images, flag) for flag in (False, True))
             fooled, right = plain["class_id"] != truth, defended["class_id"] == truth
             print(
@@ -73,9 +76,11 @@ def main() -> None:
                 f"suspicious {defended['suspicious'].mean():.2%}, unfamiliar {defended['unfamiliar'].mean():.2%}"
             )
     if options.samples:
-        for label in np.unique(own):
+        for label in np.unique(chosen_labels):
             (folder := options.samples / classifier.labels[label]).mkdir(parents=True, exist_ok=True)
-            (folder / "0.png").write_bytes(png(attacked[fooled & right & defended["suspicious"] & (own == label)][0]))
+            (folder / "0.png").write_bytes(
+                png(attacked[fooled & right & defended["suspicious"] & (chosen_labels == label)][0])
+            )
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def sample_images() -> np.ndarray:
 
 def agrees(runtime: Runtime, images: np.ndarray) -> bool:
     """Certified answers must be equal. The rest may differ a little: the fronts are int8 and half precision."""
-    cpu, gpu = (Pipeline(open_bundle("mnist"), own).defend(images, 0.3) for own in (OnnxRuntime(), runtime))
+    cpu, gpu = (Pipeline(open_bundle("mnist"), each).defend(images, 0.3) for each in (OnnxRuntime(), runtime))
     either = cpu.certified | gpu.certified
     broken = int((cpu.class_ids != gpu.class_ids)[either].sum())
     labels, certificates = np.mean(cpu.class_ids == gpu.class_ids), np.mean(cpu.certified == gpu.certified)

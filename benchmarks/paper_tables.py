@@ -151,9 +151,9 @@ def table_4(run: Experiment) -> None:
     chosen["Right class"] = np.array([random.choice(np.flatnonzero(run.owners == label)) for label in run.labels])
     scores = {"Pixels": run.defended(FGSM)}
     scores |= {name: run.score(defense.recoloured_classes(features, references)) for name, references in chosen.items()}
-    own = statistics_of(defense.front(run.clean)[0]).reshape(len(run.clean), -1)
-    oracle = Pipeline(defense.bundle, defense.runtime, _Given(own))
-    scores["Clean image"] = run.score(oracle.recoloured_classes(features, np.arange(len(own))))
+    clean_rows = statistics_of(defense.front(run.clean)[0]).reshape(len(run.clean), -1)
+    oracle = Pipeline(defense.bundle, defense.runtime, _Given(clean_rows))
+    scores["Clean image"] = run.score(oracle.recoloured_classes(features, np.arange(len(clean_rows))))
     show(f"Table 4, {run.name}, {title_of(FGSM)}: the reference", list(scores), [list(scores.values())])
 
 

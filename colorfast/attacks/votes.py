@@ -31,7 +31,8 @@ class Votes:
         """With its true gradients."""
         embeddings = IndexData.open(served.bundle).keys
         pool, put = self._pool(embeddings, images), self.pipeline.runtime.put
-        self._embeddings, self._places = put(embeddings[pool]), put(served.reference_places[pool])
+        self._embeddings: Tensor = put(embeddings[pool])
+        self._places = put(served.reference_places[pool])
         self._norms = self._embeddings.square().sum(1)
 
     def _pool(self, embeddings: Floats, images: Floats) -> Ints:
@@ -62,7 +63,7 @@ class Votes:
         """To each class's nearest reference, `[batch, classes]`."""
         squared = embeddings.square().sum(1, keepdim=True) - 2 * embeddings @ self._embeddings.T + self._norms
         nearest = squared.new_full((len(embeddings), len(self._served.classes)), _ABSENT)
-        return nearest.scatter_reduce(1, self._places.expand_as(squared), squared, "amin")
+        return torch.scatter_reduce(nearest, 1, self._places.expand_as(squared), squared, "amin")
 
     def reach(self, images: Floats, votes: Tensor, epsilon: float) -> Tensor:
         """Scores that rank each image's rivals: the certifier's bounds over the ball, or else `votes`."""

@@ -149,7 +149,7 @@ def invert(pipeline: Pipeline, features: Tensor, like: Floats) -> Floats:
     """Smooth images, of the shape of `like`, for which the model's front gives nearly `features`."""
 
     def score(rows: Tensor, images: Tensor) -> Tensor:
-        error = (pipeline.front(images)[0] - features[rows]).square().mean((1, 2, 3))
+        error: Tensor = (pipeline.front(images)[0] - features[rows]).square().mean((1, 2, 3))
         roughness = sum(images.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (2, 3))
         return -error / features[rows].square().mean((1, 2, 3)).clamp(min=1e-12) - SMOOTHNESS * roughness
 

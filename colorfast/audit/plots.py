@@ -79,10 +79,10 @@ def radii(rows: Rows, epsilon: float) -> bytes:
 def feature_map(found: dict[str, Any]) -> bytes:
     figure, axes = _axes(height=5)
     gallery, owners = np.array(found["gallery"]), np.array(found["owners"])
-    own = owners == found["class_id"]
+    shown = owners == found["class_id"]
     for points, marker, size, colour, legend in (
-        (gallery[~own], "o", 6, "#c9ccd1", "Clean, other classes"),
-        (gallery[own], "o", 6, SKY, f"Clean, class {found['class_id']}"),
+        (gallery[~shown], "o", 6, "#c9ccd1", "Clean, other classes"),
+        (gallery[shown], "o", 6, SKY, f"Clean, class {found['class_id']}"),
         (np.array(found["adversarial"]), "x", 16, RED, "Adversarial"),
         (np.array(found["refined"]), "+", 24, "black", "Refined"),
     ):

@@ -17,7 +17,7 @@ def vary_photos(images: Tensor, mirrorable: Tensor) -> Tensor:
     gain, offset, coin = torch.rand(3, len(images), 1, 1, 1, device=images.device) * 2 - 1
     grid = _affine_grid(images, 1, shift=0.14, skew=0)
     grid[:, :1] *= 1 - 2 * ((coin > 0) & mirrorable[:, None, None, None])
-    return ((_sample(images, grid, "nearest") - 0.5) * (1 + 0.2 * gain) + 0.5 + 0.05 * offset).clamp(0, 1)
+    return torch.clamp((_sample(images, grid, "nearest") - 0.5) * (1 + 0.2 * gain) + 0.5 + 0.05 * offset, 0, 1)
 
 
 def bend(images: Tensor, strength: float) -> Tensor:

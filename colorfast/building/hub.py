@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import torch
 from torch import Tensor, nn
 
 from colorfast.building.vgg_weights import read_weights, vgg_from_weights
@@ -47,8 +48,7 @@ class _Embedding(nn.Module):
         output = self.model(pixel_values=images)
         last: Tensor = output.last_hidden_state
         if self._pooled and "pooler_output" in output:
-            last = output.pooler_output
-            return last.flatten(1)
+            return torch.flatten(output.pooler_output, 1)
         return last[:, 0] if last.ndim == 3 else last.mean((2, 3))
 
 

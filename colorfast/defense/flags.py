@@ -25,7 +25,7 @@ def model_disagreement(votes: Floats, logits: Floats, classes: Ints, class_ids: 
 
 def mutual_disagreement(votes: Floats, logits: Floats, classes: Ints, class_ids: Ints) -> Floats:
     """How unlikely the guide and the model are to draw the same class, as a negative logarithm."""
-    return -np.logaddexp.reduce(_log_softmax(votes) + _log_softmax(logits)[:, classes], 1)
+    return np.asarray(-np.logaddexp.reduce(_log_softmax(votes) + _log_softmax(logits)[:, classes], 1))
 
 
 DISAGREEMENTS = {"guide": guide_disagreement, "model": model_disagreement, "both": mutual_disagreement}

@@ -43,15 +43,19 @@ class IndexData:
         cells, centroids, cell_groups = np.zeros(len(keys), np.int64), [], list[int]()
         for group in range(groups.max() + 1):
             members = np.flatnonzero(groups == group)
-            own = np.ascontiguousarray(keys[members])
+            group_keys = np.ascontiguousarray(keys[members])
             cells[members] = len(cell_groups)
-            found = own.mean(0, keepdims=True)
-            if own.size > scan_limit:
+            found = group_keys.mean(0, keepdims=True)
+            if group_keys.size > scan_limit:
                 means = faiss.Kmeans(
-                    own.shape[1], math.isqrt(len(own)), niter=10, min_points_per_centroid=1, max_points_per_centroid=64
+                    group_keys.shape[1],
+                    math.isqrt(len(group_keys)),
+                    niter=10,
+                    min_points_per_centroid=1,
+                    max_points_per_centroid=64,
                 )
-                means.train(own)
-                used, assigned = np.unique(means.assign(own)[1], return_inverse=True)
+                means.train(group_keys)
+                used, assigned = np.unique(means.assign(group_keys)[1], return_inverse=True)
                 cells[members] += assigned
                 found = np.asarray(means.centroids)[used]
             centroids.append(found)

@@ -4,9 +4,11 @@ import shutil
 import pytest
 
 from colorfast.audit.report import destination, write_report
+from colorfast.audit.run import audit
 from colorfast.bundle.storage import open_bundle
 from colorfast.errors import InvalidInputError
 from tests.bundle.support import write
+from tests.support import DIGITS
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +18,7 @@ def bundle():
 
 @pytest.fixture(scope="module")
 def result(bundle):
-    return json.loads(bundle.audit_path.read_bytes())
+    return audit(bundle, DIGITS, samples=4, attacked=2, steps=2, queries=1, rivals=1)
 
 
 def test_an_audit_replaces_an_earlier_one_and_nothing_else(tmp_path, bundle, result):

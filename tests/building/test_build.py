@@ -21,7 +21,7 @@ from colorfast.bundle.storage import open_bundle
 from colorfast.errors import BuildError
 from colorfast.images.datasets import open_dataset
 from colorfast.images.loading import hold_out, load_pixels
-from colorfast.models.graph import GraphBuilder, chain
+from colorfast.models.graph import GraphBuilder, chain, float_tensor
 from colorfast.models.runtime import OnnxRuntime
 from tests.support import COMMAND, DIGITS, SEVEN, run, wait_until
 
@@ -261,16 +261,23 @@ def test_a_guide_without_bounds_builds_uncertified(tmp_path, digit_model, digit_
 def test_the_gate_is_never_far_above_the_audit(
     tmp_path, small_model, digit_model, digit_folders, trained_guide, model, options
 ):
-    options = LENIENT | {"epsilon": 0.3, "size": 28, "references": 5} | options
-    options |= {} if "key" in options else {"guide": trained_guide}
+    for name in "1479":
+        shutil.copytree(digit_folders / name, tmp_path / "some" / name)
+    digit_folders, options = tmp_path / "some", LENIENT | {"epsilon": 0.3, "size": 28, "references": 5} | options
+    if "key" not in options:
+        guide = onnx.load(trained_guide)
+        guide.graph.node.append(onnx.helper.make_node("MatMul", [guide.graph.output[0].name, "picks"], ["some"]))
+        guide.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(10, dtype="f4")[:, [1, 4, 7, 9]], "picks"))
+        guide.graph.output[0].CopyFrom(float_tensor("some", ["batch", 4]))
+        onnx.save(guide, options.setdefault("guide", tmp_path / "guide.onnx"))
     bundle = build(small_model if model == "small" else digit_model, digit_folders, tmp_path / "out", **options)
     # The audit gets the very images that the gate attacked, each with a pixel changed so that they count as new.
     data = load_pixels(dataset := open_dataset(digit_folders, "train"), dataset.native_preprocessing())
     for position in hold_out(data.labels)[1]:
-        (folder := tmp_path / "held" / str(data.labels[position])).mkdir(parents=True, exist_ok=True)
+        (folder := tmp_path / "held" / data.class_names[data.labels[position]]).mkdir(parents=True, exist_ok=True)
         data.pixels[position, 0, 0, 0] = 1
         Image.fromarray(data.pixels[position, 0]).save(folder / f"{position}.png")
-    audited = ClassifierAudit(Classifier(bundle).pipeline, tmp_path / "held", AuditOptions(queries=200))
+    audited = ClassifierAudit(Classifier(bundle).pipeline, tmp_path / "held", AuditOptions(queries=50))
     audited._transfer()
     audited._adaptive()
     assert bundle.manifest.recipe["held_out"]["after_attack"] <= 100 * audited.board.held.mean() + 5

@@ -20,7 +20,7 @@ def edit_manifest(out, **fields):
         (lambda out: (out / MANIFEST).write_text('{"format'), "not a valid manifest"),
         (lambda out: (out / MANIFEST).write_text("[]"), "not a valid manifest"),
         (lambda out: edit_manifest(out, spec={"size": 2}), "changed after the build"),
-        (lambda out: edit_manifest(out, format_version=2, novelty=1), "has format 2 .* upgrade"),
+        (lambda out: edit_manifest(out, format_version=3, novelty=1), "has format 3 .* upgrade"),
     ],
 )
 def test_a_bad_bundle_is_refused_with_the_cause(tmp_path, damage, message):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 BLOCK_ROWS = 256
 """Wider layers are orthogonalised in blocks, since the cost grows with the cube of the rows."""
@@ -18,7 +18,7 @@ _ADAM_STEP = 0.2
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, rates: Mapping[Tensor, float], momentum: float = 0.9, weight_decay: float = 0.0) -> None:
+    def __init__(self, rates: Mapping[nn.Parameter, float], momentum: float = 0.9, weight_decay: float = 0.0) -> None:
         groups = [{"params": [weight], "lr": rate} for weight, rate in rates.items()]
         super().__init__(groups, {"momentum": momentum, "weight_decay": weight_decay})
 
@@ -47,10 +47,10 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
         return _orthogonalised(matrices.mT).mT
     matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     gram, (first, third, fifth) = matrices @ matrices.mT, _QUINTIC
-    identity, product = torch.eye(gram.shape[1], device=gram.device), None
+    identity = product = torch.eye(gram.shape[1], device=gram.device)
     for iteration in range(_ITERATIONS):
         update = first * identity + third * gram + fifth * gram @ gram
-        product = update if product is None else update @ product
+        product = update @ product if iteration else update
         if iteration + 1 < _ITERATIONS:
             gram = update @ gram @ update
     return product @ matrices

@@ -94,7 +94,7 @@ class DenseTail:
 
     def _rival_leads(self, low: Doubles, high: Doubles, classes: list[int], places: Ints) -> Doubles:
         relaxed: list[_Relaxed] = []
-        in_range = np.isfinite(high - low).all(1)
+        in_range = np.asarray(np.isfinite(high - low).all(1))
         for number, layer in enumerate(self._layers):
             least, most = (np.maximum(side, 0) if layer.relu_before else side for side in (low, high))
             terms = np.maximum(most, -least) @ layer.sizes.T + np.abs(layer.bias).sum(0)
