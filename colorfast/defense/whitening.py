@@ -43,12 +43,22 @@ def whitening_graph(shape: FeatureShape) -> onnx.ModelProto:
 def wct_graph(shape: FeatureShape) -> onnx.ModelProto:
     """`features` `[batch, C, H, W]` and `statistics` `[batch, 1 + rank, C]` to `refined` features."""
     graph = GraphBuilder("wct")
+    if shape.positions == 1:
+        return _replacement(graph, shape)
     polar = _polar(graph, shape)
     statistics = graph.input("statistics", ["batch", 1 + shape.rank, shape.channels])
     mean = graph.op("Slice", statistics, [0], [1], [1])
     factor = graph.op("Slice", statistics, [1], [1 + shape.rank], [1])
     coloured = graph.op("MatMul", graph.op("MatMul", polar, _transposed(graph, factor)), factor)
     return _finish(graph, "refined", graph.op("Add", coloured, mean), shape)
+
+
+def _replacement(graph: GraphBuilder, shape: FeatureShape) -> onnx.ModelProto:
+    """One position is its own mean, so whitening leaves nothing of it, and colouring gives the reference's vector."""
+    features = graph.op("Reshape", graph.input("features", ["batch", *astuple(shape)]), [-1, 1, shape.channels])
+    mean = graph.input("statistics", ["batch", 1, shape.channels])
+    # The features are never chosen. They stay in the graph so that an attack finds a gradient of zero, not an error.
+    return _finish(graph, "refined", graph.op("Where", graph.op("Less", 1.0, 0.0), features, mean), shape)
 
 
 def _transposed(graph: GraphBuilder, matrix: str) -> str:

@@ -109,6 +109,15 @@ def test_an_old_opset_with_weights_as_inputs():
         ("Clip", ["", 0.2], {}),
         ("HardSigmoid", [], {}),
         ("Softmax", [], {"axis": 1}),
+        ("CastLike", [1.0], {}),
+        ("Einsum", [RNG.random((8, 2))], {"equation": "nchw,wk->nkc"}),
+        ("Floor", [], {}),
+        ("InstanceNormalization", list(RNG.random((2, 3))), {"epsilon": 0.01}),
+        ("Mean", list(RNG.random((2, 8))), {}),
+        ("Mish", [], {}),
+        ("Mod", [0.3], {"fmod": 1}),
+        ("ReduceMin", [[1]], {}),
+        ("Sum", list(RNG.random((2, 8))), {}),
     ],
 )
 def test_the_interpreter_agrees_with_onnx_runtime(operator, operands, attributes):
@@ -119,6 +128,17 @@ def test_the_interpreter_agrees_with_onnx_runtime(operator, operands, attributes
     for overrides in (None, {"Conv": plain_sum_conv}):
         (actual,) = Interpreter(model, overrides=overrides)(torch.tensor(IMAGES - 0.5))
         np.testing.assert_allclose(actual, through([model], IMAGES - 0.5), atol=1e-5)
+
+
+def test_the_interpreter_builds_masks_as_onnx_runtime_does():
+    graph = GraphBuilder("mask")
+    op, images = graph.op, graph.input("images", IMAGES.shape)
+    steps = op("Mod", op("Range", -5, op("Gather", op("Shape", images), 1), 1), 3)
+    mask = op(
+        "Or", op("And", op("GreaterOrEqual", steps, 1), op("Not", op("Equal", steps, 2))), op("Less", images, 0.2)
+    )
+    model = graph.finish({"output": (op("Where", mask, images, 0.0), IMAGES.shape)})
+    np.testing.assert_array_equal(Interpreter(model)(torch.tensor(IMAGES))[0], through([model], IMAGES))
 
 
 def test_the_interpreter_names_an_operator_that_it_lacks():

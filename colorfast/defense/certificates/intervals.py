@@ -12,13 +12,16 @@ import numpy as np
 import onnx
 
 from colorfast.errors import UnsupportedOperatorError
-from colorfast.models.graph import GraphBuilder, attributes_of, constants_of
+from colorfast.models.graph import GraphBuilder, attributes_of, constants_of, producers_of
 
 UNIT_ROUNDOFF = 2.0**-24
 UNDERFLOW = 1e-30
 MAX_TERMS = 2**16
 
-_REARRANGING = {"Flatten", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Identity", "MaxPool", "GlobalMaxPool"}
+_REARRANGING = {
+    *("Flatten", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Identity"),
+    *("Gather", "Slice", "MaxPool", "GlobalMaxPool"),
+}
 
 
 def rounding(terms: int) -> float:
@@ -56,7 +59,7 @@ class Bounds:
     def __init__(self, graph: GraphBuilder, model: onnx.ModelProto, known: dict[str, Interval]) -> None:
         self._graph, self._known = graph, dict(known)
         self._constants = constants_of(model)
-        self._producers = {output: node for node in model.graph.node for output in node.output}
+        self._producers = producers_of(model)
 
     def rival_leads(self, logits: str, winner: str) -> str:
         """`[batch, classes]`: how far each logit can rise above the one at position `winner`.
@@ -94,7 +97,7 @@ class Bounds:
             return self._arithmetic(node)
         if kind in ("Gemm", "MatMul"):
             weight, bias = dense_parameters(node, self._constants)
-            return self._linear(self.of(node.input[0]), "Gemm", weight, bias, {"transB": 1})
+            return self._linear(self.of(node.input[0]), kind, weight, bias, {"transB": 1})
         if kind == "Conv":
             weight, *rest = self._operands(node)
             bias = rest[0] if rest else np.zeros(len(weight))
@@ -125,8 +128,14 @@ class Bounds:
             width = op("Sub", op("Mul", values.high, 1 + 2 * share), values.low)
         else:
             width = op("Add", op("Sub", values.high, values.low), op("Mul", self._size(values), 2 * share))
-        centre = op(kind, op("Add", values.high, values.low), weight / 2, bias, **attributes)
-        radius = op(kind, width, np.abs(weight) / 2, share * np.abs(bias) + UNDERFLOW, **attributes)
+
+        def layer(inputs: str, weight: Any, bias: Any) -> str:
+            if kind == "MatMul":  # Unlike Gemm, it also takes tokens.
+                return op("Add", op(kind, inputs, weight.T), bias)
+            return op(kind, inputs, weight, bias, **attributes)
+
+        centre = layer(op("Add", values.high, values.low), weight / 2, bias)
+        radius = layer(width, np.abs(weight) / 2, share * np.abs(bias) + UNDERFLOW)
         return Interval(op("Sub", centre, radius), op("Add", centre, radius))
 
     def _arithmetic(self, node: onnx.NodeProto) -> Interval:

@@ -76,6 +76,10 @@ def test_bounds_cover_float_rounding_where_a_sum_cancels():
 def tail(pool, seed):
     rng, graph = np.random.default_rng(seed), GraphBuilder("tail")
     features = graph.input("features", ["batch", 5, 2, 2])
+
+    def tokens():
+        return graph.op("Transpose", graph.op("Reshape", features, [-1, 5, 4]), perm=[0, 2, 1])
+
     pooled, size = {
         "max": lambda: (graph.op("MaxPool", features, kernel_shape=[2, 2]), 5),
         "padded max": lambda: (graph.op("MaxPool", features, kernel_shape=[2, 2], pads=[1] * 4, strides=[2, 2]), 20),
@@ -83,6 +87,9 @@ def tail(pool, seed):
         "average": lambda: (graph.op("GlobalAveragePool", features), 5),
         "mean": lambda: (graph.op("ReduceMean", features, [-1, -2], keepdims=0), 5),
         "scaled": lambda: (graph.op("Div", graph.op("Sub", 1.0, features), -2.0), 20),
+        "class token": lambda: (graph.op("Gather", tokens(), 0, axis=1), 5),
+        "last tokens": lambda: (graph.op("Slice", tokens(), [3], [1], [1], [-1]), 10),
+        "mixed tokens": lambda: (graph.op("Relu", graph.op("MatMul", tokens(), rng.normal(size=(5, 3)))), 12),
         "none": lambda: (features, 20),
     }[pool]()
     hidden = graph.op("Relu", graph.op("MatMul", graph.op("Flatten", pooled), rng.normal(size=(size, 7))))
@@ -113,7 +120,13 @@ def worst_excess(pool, seed):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-@pytest.mark.parametrize("pool", ["max", "padded max", "partial average", "average", "mean", "scaled", "none"])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        *("max", "padded max", "partial average", "average", "mean", "scaled", "none"),
+        *("class token", "last tokens", "mixed tokens"),
+    ],
+)
 def test_reference_bounds_hold_against_chosen_features(pool, seed):
     assert worst_excess(pool, seed) <= 0
 
@@ -164,9 +177,34 @@ def test_colouring_is_weakened_as_far_as_a_proof_needs():
     assert not proven.any() and np.array_equal(unchanged, statistics)
 
 
-def test_an_unsound_reference_bound_is_caught(monkeypatch):
+@pytest.mark.parametrize("pool", ["max", "class token", "last tokens", "mixed tokens"])
+def test_an_unsound_reference_bound_is_caught(monkeypatch, pool):
     monkeypatch.setattr(references, "WHITENING_SLACK", 0.1)
-    assert worst_excess("max", 0) > 0
+    assert worst_excess(pool, 0) > 0
+
+
+def test_features_that_choose_a_token_have_no_bounds():
+    graph = GraphBuilder("tail")
+    features = graph.op("Flatten", graph.input("features", ["batch", 1, 2, 2]))
+    logits = graph.op("Gather", np.eye(4), graph.op("ArgMax", features, axis=1, keepdims=0))
+    with pytest.raises(UnsupportedOperatorError):
+        ReferenceProver(graph.finish({"logits": (logits, ["batch", 4])}), [0, 1])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -3e38, 0, 1])
+def test_at_a_vector_the_reference_alone_decides(value):
+    rng, graph = np.random.default_rng(0), GraphBuilder("tail")
+    flat = graph.op("Flatten", graph.input("features", ["batch", 5, 1, 1]))
+    model = graph.finish({"logits": (graph.op("Gemm", flat, rng.normal(size=(5, 4))), ["batch", 4])})
+    own, refine = rng.normal(size=(20, 5, 1, 1)).astype(np.float32), wct_graph(FeatureShape(5, 1, 1))
+    places, prover = CPU.load(model)(own)[0].argmax(1), ReferenceProver(model, [0, 1, 2, 3])
+    statistics, proven = prover.prove(statistics_of(own), places)
+    assert proven.all() and not prover.prove(statistics, (places + 1) % 4)[1].any()
+    features = torch.full(own.shape, float(value), requires_grad=True)
+    np.testing.assert_array_equal(CPU.load(refine)(features.detach().numpy(), statistics)[0], own)
+    (refined,) = Interpreter(refine)(features, torch.tensor(statistics))
+    np.testing.assert_array_equal(refined.detach(), own)
+    assert not torch.autograd.grad(refined.sum(), features)[0].any()
 
 
 def test_an_operator_without_bounds_is_named():
