@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from colorfast.arrays import Bools, Floats
-from colorfast.building import checks, int8
+from colorfast.building import alternatives, checks, int8
 from colorfast.building.calibration import MARGINS, choose_margin, flag_thresholds, margin_figures
 from colorfast.building.corpus import Corpus
 from colorfast.building.held_out import HeldOut
@@ -20,7 +20,7 @@ from colorfast.building.plan import make_plan, recipe_of, short_name
 from colorfast.building.references import ReferencePicker, References, make_prover
 from colorfast.building.scratch import Scratch
 from colorfast.building.selector import SelectorMaker
-from colorfast.building.sources import ModelSource, input_size, load_source, preprocessing_of
+from colorfast.building.sources import ModelSource, input_size, labels_of, load_source, preprocessing_of
 from colorfast.building.summary import log_figures, log_margins
 from colorfast.bundle.classifier_spec import (
     FRONT_INT8,
@@ -37,10 +37,9 @@ from colorfast.defense.certificates.guide import IntervalCertifier
 from colorfast.defense.pipeline import Pipeline, Verdicts
 from colorfast.errors import BuildError, UnsupportedOperatorError
 from colorfast.images.datasets import Dataset, open_dataset
-from colorfast.images.labels import match_classes, read_labels
 from colorfast.models.device import select_runtime
 from colorfast.models.graph import shape_of
-from colorfast.models.onnx_import import standardise
+from colorfast.models.onnx_import import image_input, standardise
 from colorfast.models.runtime import OnnxRuntime, Program, Runtime
 from colorfast.models.split import SplitModel
 from colorfast.reference_index.search import IndexData, ReferenceIndex, recall
@@ -60,16 +59,15 @@ class _Build:
 
     def __init__(self, model: ModelSource, images: Path, out: Path, options: BuildOptions) -> None:
         self.options, self.runtime = options, select_runtime(options.device)
-        dataset = open_dataset(images, "train")
-        self.source = load_source(model, input_size(options))
+        self.dataset = dataset = open_dataset(images, "train")
+        self.source = load_source(model, input_size(options), output=options.output)
         self.preprocessing, self.normalisation = preprocessing_of(self.source, options)
         self.plan = make_plan(options, self.preprocessing)
         self.model = SplitModel(standardise(self.source.graph, self.preprocessing.shape, self.normalisation))
         self.cuts = self.model.find_cuts(options.layers)
         outputs = shape_of(self.model.whole.graph.output[0])[1]
-        named = self.source.labels | (read_labels(options.labels, outputs) if options.labels else {})
-        self.labels = [named.get(output, str(output)) for output in range(outputs)]
-        class_outputs = match_classes(dataset.class_names, self.labels)
+        self.labels = labels_of(self.source, options, outputs)
+        class_outputs = alternatives.matched_classes(dataset.class_names, self.labels)
 
         paths = {"labels", "guide", "key", "backbone"}
         self.recipe: dict[str, Any] = {
@@ -141,10 +139,14 @@ class _Build:
 
     def _check_plausible(self, logits: Floats) -> None:
         accuracy = _percent(logits.argmax(1) == self.held_out.labels)
-        if accuracy < checks.lowest_plausible_accuracy(self.options, len(self.labels)):
-            rows = slice(max(self.corpus.batch_size, 24))
-            sample = self.held_out.images(rows), self.held_out.labels[rows]
-            raise checks.implausible(accuracy, self.source.graph, self.normalisation, *sample)
+        answers, lowest = logits.argmax(1), checks.lowest_plausible_accuracy(self.options, len(self.labels))
+        chance = checks.LUCK if accuracy >= lowest else 1.0  # A build that stops anyway may offer a weaker lead.
+        present, takes = (self.preprocessing, self.normalisation), image_input(self.source.graph)
+        trials = alternatives.Trials(self.model.whole, takes, present, self.dataset, self.corpus, self.runtime)
+        inputs = hashlib.sha256(logits.tobytes()).hexdigest(), self.normalisation, chance
+        better = alternatives.better_orders(self.dataset, self.labels, self.corpus, answers, chance)
+        better = better or alternatives.kept(self.scratch, inputs, lambda: trials.better_settings(answers, chance))
+        checks.refuse_if_misread(accuracy, lowest, better, self.options)
 
     def _references(self, stages: list[Program], tail: onnx.ModelProto) -> References:
         corpus = self.corpus

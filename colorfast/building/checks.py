@@ -1,38 +1,24 @@
 """The reasons for which a build writes no bundle."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+import logging
+from dataclasses import dataclass
 
-import numpy as np
-import onnx
 from scipy.stats import binom
 
-from colorfast.arrays import Floats, Ints
+from colorfast.building.alternatives import Better
 from colorfast.building.options import BuildOptions
 from colorfast.building.plan import Plan
 from colorfast.errors import BuildError
-from colorfast.models.onnx_import import Normalisation, standardise
-from colorfast.models.runtime import OnnxRuntime
+
+log = logging.getLogger(__name__)
 
 COLLAPSE = 0.5
 """A class collapses when less than this share of its accuracy is left."""
 CHANCE = 0.01
 """It is refused only if so few right answers would come by chance less often than this."""
 
-_IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-_COMMON_PREPROCESSING: dict[str, dict[str, Any]] = {
-    "--mean 0 --std 1": {},
-    "--invert": {"invert": True},
-    "--scale 255": {"scale": 255.0},
-    "--mean 0.5 --std 0.5": {"mean": (0.5,), "std": (0.5,)},
-    "--mean 0.1307 --std 0.3081": {"mean": (0.1307,), "std": (0.3081,)},
-    "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225": _IMAGENET,
-    "--bgr --scale 255 --mean 103.939,116.779,123.68": {
-        "bgr": True,
-        "scale": 255.0,
-        "mean": (103.939, 116.779, 123.68),
-    },
-}
+LUCK = 0.01
+"""At most this share of builds with the right options is told of better ones."""
 
 
 @dataclass(frozen=True)
@@ -72,23 +58,26 @@ def lowest_plausible_accuracy(options: BuildOptions, outputs: int) -> float:
     return 40 + 60 / outputs if options.min_accuracy is None else options.min_accuracy
 
 
-def implausible(
-    accuracy: float, graph: onnx.ModelProto, normalisation: Normalisation, images: Floats, labels: Ints
-) -> BuildError:
-    """Points at the preprocessing, and names a usual one under which the model does better, if there is one."""
-    scores = {}
-    for flags, fields in _COMMON_PREPROCESSING.items():
-        if len(fields.get("mean", ())) <= images.shape[1]:
-            candidate = replace(Normalisation(padding=normalisation.padding), **fields)
-            (logits,) = OnnxRuntime().load(standardise(graph, images.shape[1:], candidate))(images)
-            scores[flags] = 100 * np.mean(logits.argmax(1) == labels)
-    best = max(scores, key=scores.__getitem__)
-    hint = f" With {best} it gets {scores[best]:.0f}% of a sample." if scores[best] > accuracy + 20 else ""
-    return BuildError(
-        f"the undefended model gets only {accuracy:.1f}% of the held-out images right, so the preprocessing "
-        f"(--size, --mean, --std, --scale, --bgr, --invert) or the order of --labels is probably wrong.{hint} "
-        "If the model really is that weak, lower --min-accuracy."
+def refuse_if_misread(accuracy: float, lowest: float, better: list[Better], options: BuildOptions) -> None:
+    """Stops a build whose model is too weak to be true, or would do clearly better with other options."""
+    best = max(better, key=lambda each: each.after - each.before, default=None)
+    hint = best and (
+        f"With {best.option} it gets {best.after:.0f}% of {best.images} held-out images right, "
+        f"and now {best.before:.0f}%. "
     )
+    if accuracy < lowest:
+        raise BuildError(
+            f"the undefended model gets only {accuracy:.1f}% of the held-out images right, so the preprocessing "
+            f"(--size, --fit, --mean, --std, --scale, --bgr, --invert) or the order of --labels is probably wrong. "
+            f"{hint or ''}If the model really is that weak, lower --min-accuracy."
+        )
+    if hint and options.min_accuracy is None:
+        raise BuildError(
+            f"the model does clearly better with other options. {hint}"
+            f"Give that, or keep your options with --min-accuracy {int(accuracy)}."
+        )
+    if hint:
+        log.warning("The model does clearly better with other options. %s", hint.strip())
 
 
 def refuse_if_unsafe(figures: HeldOutFigures, plan: Plan, options: BuildOptions) -> None:
@@ -97,11 +86,11 @@ def refuse_if_unsafe(figures: HeldOutFigures, plan: Plan, options: BuildOptions)
         reasons.append(
             f"Clean accuracy falls by {loss:.1f} points, from {figures.undefended:.1f}% to {figures.defended:.1f}%, "
             f"and --max-accuracy-loss is {options.max_accuracy_loss:g}. "
-            "Try a smaller --epsilon, more images, a wider --margin or another key."
+            "Try a smaller --epsilon, more images, a wider --margin, another key or --layer vector."
         )
     reasons += [
         f"The class {row.label!r} collapses, from {row.undefended:.0f}% to {row.defended:.0f}% "
-        f"of {row.images} held-out images. Give it more images."
+        f"of {row.images} held-out images. Give it more images, or try --layer vector."
         for row in figures.classes
         if row.collapsed
     ]

@@ -35,6 +35,8 @@ class Corpus:
                 pixels_file.write(pixels.tobytes())
                 record_file.write(np.array([index, fingerprint(pixels)]).tobytes())
         indices, self.fingerprints = np.fromfile(record_path, np.int64).reshape(-1, 2).T
+        self.indices: Ints = indices
+        """Each position's index in the data set."""
         self.unreadable = len(dataset) - len(indices)
         self.labels: Ints = np.array(outputs)[dataset.labels[indices]]
         self.classes: list[int] = sorted(set(outputs))

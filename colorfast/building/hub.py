@@ -9,11 +9,10 @@ import huggingface_hub
 import torch
 from torch import Tensor, nn
 
+from colorfast.building.processors import imitate
 from colorfast.building.vgg_weights import read_weights, vgg_from_weights
 from colorfast.errors import BuildError
 from colorfast.models.onnx_import import Normalisation
-
-_RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,8 @@ class HubModel:
     """Fields of `Preprocessing`."""
     normalisation: Normalisation
     labels: dict[int, str]
+    mismatch: str | None = None
+    """How the model's own resizing differs from `sizing`."""
 
 
 class _Logits(nn.Module):
@@ -39,16 +40,18 @@ class _Logits(nn.Module):
 class _Embedding(nn.Module):
     """One vector an image: the model's pooled output, or else its class token or the mean of its last map."""
 
-    def __init__(self, model: nn.Module, pooled: bool) -> None:
+    def __init__(self, model: nn.Module, untrained: set[str]) -> None:
         super().__init__()
-        # CLIP and its like also hold a text model.
-        self.model, self._pooled = getattr(model, "vision_model", model), pooled
+        # CLIP and its like also hold a text model, and compare images only after a projection.
+        self.model, self._pooled = getattr(model, "vision_model", model), "pooler" not in untrained
+        projected = hasattr(model, "visual_projection") and "visual_projection" not in untrained
+        self.projection: Any = model.visual_projection if projected else nn.Identity()
 
     def forward(self, images: Tensor) -> Tensor:
         output = self.model(pixel_values=images)
         last: Tensor = output.last_hidden_state
         if self._pooled and "pooler_output" in output:
-            return torch.flatten(output.pooler_output, 1)
+            return torch.flatten(self.projection(output.pooler_output), 1)
         return last[:, 0] if last.ndim == 3 else last.mean((2, 3))
 
 
@@ -93,7 +96,7 @@ def _from_timm(name: str, config: dict[str, Any], size: tuple[int, int] | None, 
 def _from_transformers(name: str, encoder: bool) -> HubModel:
     import transformers
 
-    settings = json.loads(_file(name, "preprocessor_config.json").read_bytes())
+    _file(name, "preprocessor_config.json")
     loader = transformers.AutoModel if encoder else transformers.AutoModelForImageClassification
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # It warns of a classifier's unused last layer. We check the report.
@@ -101,42 +104,19 @@ def _from_transformers(name: str, encoder: bool) -> HubModel:
         model, report = loader.from_pretrained(
             name, attn_implementation="eager", dtype="float32", trust_remote_code=False, output_loading_info=True
         )
-    except (OSError, ValueError) as error:
-        raise BuildError(f"{name} cannot be loaded as an image model: {str(error).splitlines()[0]}") from error
+        processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil", trust_remote_code=False)
+    except (OSError, ValueError, ImportError) as error:
+        raise BuildError(f"{name} cannot be loaded as an image model: {str(error).strip().splitlines()[0]}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
-    # A classifier's checkpoint has none for the pooler that its bare model would add.
-    unpooled = {key for key in report["missing_keys"] if encoder and key.startswith("pooler.")}
-    if missing := sorted(set(report["missing_keys"]) - unpooled):
+    # A classifier's checkpoint has none for these parts of its bare model, and an encoder can do without them.
+    spare = {"pooler", "visual_projection", "text_model", "text_projection", "logit_scale", "logit_bias"}
+    parts = {key: key.partition(".")[0] for key in report["missing_keys"]}
+    if missing := sorted(key for key, part in parts.items() if not (encoder and part in spare)):
         raise BuildError(f"{name} has no weights for {', '.join(missing[:3])}, which would be left random")
-    (height, width), sizing = _transformers_sizing(settings)
-    normalise = settings.get("do_normalize", True)
-    normalisation = Normalisation(
-        scale=round(255 * settings.get("rescale_factor", 1 / 255), 6) if settings.get("do_rescale", True) else 255.0,
-        mean=tuple(settings.get("image_mean", [0.5])) if normalise else (0.0,),
-        std=tuple(settings.get("image_std", [0.5])) if normalise else (1.0,),
-    )
-    module = _Embedding(model, not unpooled) if encoder else _Logits(model)
-    shape = getattr(model.config, "num_channels", 3), height, width
-    return HubModel(module, shape, sizing, normalisation, dict(model.config.id2label or {}))
-
-
-def _transformers_sizing(settings: dict[str, Any]) -> tuple[tuple[int, int], dict[str, Any]]:
-    def sides(size: Any) -> tuple[int, int]:
-        size = size.get("shortest_edge", size) if isinstance(size, dict) else size
-        return (size["height"], size["width"]) if isinstance(size, dict) else (size, size)
-
-    size = settings.get("size", 224)
-    final, fraction, keeps_aspect = sides(size), 1.0, isinstance(size, dict) and "shortest_edge" in size
-    if settings.get("crop_pct"):  # ConvNeXt's processor, which ResNet shares, stops cropping at 384 pixels.
-        keeps_aspect = final[0] < 384
-        fraction = settings["crop_pct"] if keeps_aspect else 1.0
-    elif settings.get("do_center_crop"):
-        final = sides(settings["crop_size"])
-        fraction, keeps_aspect = min(final[0] / sides(size)[0], 1.0), keeps_aspect or isinstance(size, int)
-    interpolation = _RESAMPLING.get(settings.get("resample", 2), "bilinear")
-    return final, {
-        "fit": "crop" if keeps_aspect else "stretch",
-        "crop_fraction": fraction,
-        "interpolation": interpolation,
-    }
+    module = _Embedding(model, set(parts.values())) if encoder else _Logits(model)
+    found = imitate(name, processor, getattr(getattr(model.config, "vision_config", model.config), "num_channels", 3))
+    fields = ("fit", "crop_fraction", "interpolation", "crop_rounding")
+    sizing = {field: getattr(found.preprocessing, field) for field in fields}
+    labels = dict(model.config.id2label or {})
+    return HubModel(module, found.preprocessing.shape, sizing, found.normalisation, labels, found.mismatch)

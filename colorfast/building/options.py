@@ -48,6 +48,7 @@ class BuildOptions(BaseModel):
     epsilon: Annotated[float, Field(gt=0, lt=0.5), BeforeValidator(_fraction)] | None = None
     threat: Threat = "white-box"
     labels: Path | None = None
+    output: Annotated[str, BeforeValidator(str)] | None = None
     references: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
     max_accuracy_loss: Annotated[float, Field(ge=0, le=100)] = 10.0
     min_accuracy: Annotated[float, Field(ge=0, le=100)] | None = None

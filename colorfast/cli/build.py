@@ -22,6 +22,9 @@ def _pixels(text: str) -> Any:
     return typer.Option(help=text, rich_help_panel="Preprocessing (by default the model's own configuration)")
 
 
+Output = Annotated[
+    str | None, typer.Option(help="The ONNX output that holds the class scores.", show_default="found by the build")
+]
 Size = Annotated[str | None, _pixels("The images' size, as 224 or HEIGHTxWIDTH.")]
 
 
@@ -30,9 +33,11 @@ def build(
     images: Annotated[Path, typer.Option(help=DATA_HELP)],
     out: Annotated[Path, typer.Option(help="The bundle's folder, whose name becomes the model's.")],
     labels: Annotated[Path | None, typer.Option(help="The names of the model's outputs, one a line, or JSON.")] = None,
+    output: Output = None,
     device: DeviceOption = "auto",
     layers: Annotated[
-        list[str] | None, _defense("A layer's number or a tensor's name. Repeatable.", "--layer", default="the last")
+        list[str] | None,
+        _defense("A layer's number, a tensor's name, or vector. Repeatable.", "--layer", default="the last"),
     ] = None,
     key: Annotated[
         str | None,
@@ -87,20 +92,20 @@ def _setting(text: str) -> tuple[str, Any]:
         raise InvalidInputError(f"--guide-setting {text} is not NAME=VALUE with a value in JSON") from error
 
 
-def layers(model: Model, size: Size = None) -> None:
+def layers(model: Model, size: Size = None, output: Output = None) -> None:
     """List the places where a model can be cut."""
     from colorfast.building.options import parse_options
     from colorfast.building.sources import load_source, preprocessing_of
     from colorfast.models.onnx_import import standardise
     from colorfast.models.split import SplitModel
 
-    options = parse_options({"size": size})
-    source = load_source(model, options.size)
+    options = parse_options({"size": size, "fit": "stretch"})  # No cut depends on the fit.
+    source = load_source(model, options.size, output=output)
     preprocessing, normalisation = preprocessing_of(source, options)
     split = SplitModel(standardise(source.graph, preprocessing.shape, normalisation))
     (default,) = split.find_cuts([])
-    typer.echo(f"{'Layer':<7}{'Shape':<18}{'After':<14}Tensor")
+    typer.echo(f"{'Layer':<7}{'Shape':<18}{'After':<20}Tensor")
     for cut in split.cuts:
-        number = cut.convolutions if split.numbered[cut.convolutions] == cut else ""
+        number = "" if split.name_of(cut) == cut.tensor else split.name_of(cut)
         shape = f"{cut.shape.channels} x {cut.shape.height} x {cut.shape.width}"
-        typer.echo(f"{number:<7}{shape:<18}{cut.operator:<14}{cut.tensor}{'  (default)' * (cut == default)}")
+        typer.echo(f"{number:<7}{shape:<18}{cut.operator:<20}{cut.tensor}{'  (default)' * (cut == default)}")

@@ -29,6 +29,8 @@ class Preprocessing:
     """The central share of each side that is kept: 0.875 is "resize to 256, crop 224"."""
     interpolation: Interpolation = "bilinear"
     background: Colour = (0, 0, 0)
+    crop_rounding: Literal["even", "down"] = "even"
+    """Where a crop starts if an odd number of pixels is cut: torchvision rounds half to even, and transformers down."""
 
     def __post_init__(self) -> None:
         if self.channels not in (1, 3):
@@ -65,7 +67,7 @@ class Preprocessing:
         scaled = np.maximum(np.floor(source * scale + 1e-6), 1)
         # Only the part that survives the crop is resampled, so that a long thin image is never blown up whole.
         kept = np.minimum(scaled, target)
-        corner = np.round((scaled - kept) / 2)
+        corner = (np.round if self.crop_rounding == "even" else np.floor)((scaled - kept) / 2)
         left, top, right, bottom = np.concatenate([corner * source / scaled, (corner + kept) * source / scaled])
         size = int(kept[0]), int(kept[1])
         picture = picture.resize(size, Image.Resampling[self.interpolation.upper()], (left, top, right, bottom))

@@ -83,7 +83,10 @@ def test_a_transformers_resnet_brings_its_labels_and_is_cut_between_blocks(tmp_p
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
     source = load_source(tmp_path, None)
     preprocessing, graph, logits = served(source)
-    assert (source.labels, preprocessing) == ({0: "a", 1: "b"}, Preprocessing(3, 64, 64, "crop", 0.875, "bicubic"))
+    assert (source.labels, preprocessing) == (
+        {0: "a", 1: "b"},
+        Preprocessing(3, 64, 64, "crop", 64 / 73, "bicubic", crop_rounding="down"),
+    )
     np.testing.assert_allclose(logits, model((IMAGES - 0.5) / 0.25).logits.detach(), atol=1e-4)
     network = SplitModel(graph)
     assert [number for number, place in sorted(network.numbered.items()) if place.valid] == [1, 4, 8]

@@ -23,6 +23,12 @@ def test_a_crop_is_the_usual_resize_then_centre_crop(size, scaled):
     np.testing.assert_allclose(actual.transpose(1, 2, 0), np.asarray(expected), atol=1)
 
 
+@pytest.mark.parametrize(("fields", "first"), [({}, 2), ({"crop_rounding": "down"}, 1)])
+def test_an_odd_crop_starts_where_the_bundle_says(fields, first):
+    columns = Image.fromarray(np.tile(np.arange(7, dtype=np.uint8), (4, 1)))
+    assert Preprocessing(1, 4, 4, "crop", **fields).from_picture(columns)[0, 0, 0] == first
+
+
 def test_padding_keeps_the_proportions_on_the_background():
     padded = Preprocessing(3, 4, 4, "pad", background=(9, 8, 7)).from_picture(Image.new("RGB", (40, 20), "white"))
     np.testing.assert_array_equal(padded[0], [[9] * 4, [255] * 4, [255] * 4, [9] * 4])

@@ -50,5 +50,5 @@ def backbones(tmp_path_factory):
         "clip": transformers.CLIPModel(transformers.CLIPConfig(text_config=small, vision_config=vision)),
     }.items():
         model.save_pretrained(root / name)
-        (root / name / "preprocessor_config.json").write_text(json.dumps({"size": 32}))
+        (root / name / "preprocessor_config.json").write_text(json.dumps({"size": 32, "crop_size": 32}))
     return root
