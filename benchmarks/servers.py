@@ -19,6 +19,7 @@ from benchmarks.load import Result, load, memory_mb, running
 from benchmarks.timing import seconds
 from benchmarks.workloads import Workload
 from colorfast import Classifier
+from colorfast.answers import Question
 from colorfast.bundle.classifier_spec import FRONT_INT8
 from colorfast.models.runtime import OnnxRuntime, usable_cores
 
@@ -67,11 +68,12 @@ def engine_rates(workload: Workload) -> None:
     """The ceiling: no HTTP and no decoding, with a thread on each core."""
     classifier, cores = Classifier(workload.bundle, OnnxRuntime(1)), usable_cores()
     batch = np.stack([classifier.preprocess(file) for file in workload.files[: classifier.batch_size]])
-    radii = [classifier.spec.epsilon] * len(batch)
     with ThreadPoolExecutor(cores) as pool:
         for defended in (False, True):
             each = seconds(
-                lambda d=defended: list(pool.map(lambda _: classifier.answer(batch, d, radii), range(cores)))
+                lambda d=defended: list(
+                    pool.map(lambda _: classifier.answer(batch, Question(defended=d)), range(cores))
+                )
             )
             print(
                 f"{'engine alone, ' + ('defended' if defended else 'undefended'):<81}{cores * len(batch) / each:8.1f}"

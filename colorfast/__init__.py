@@ -6,8 +6,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from colorfast.answers import Answer
     from colorfast.building.builder import build
-    from colorfast.classifier import Answer, Classifier
+    from colorfast.classifier import Classifier
     from colorfast.errors import ColorfastError
     from colorfast.reconstruction import Reconstructor
 
@@ -23,7 +24,7 @@ if "huggingface_hub.constants" in sys.modules:
 
 # Imported on first use: `build` needs PyTorch, and the command line's help needs none of them.
 _HOMES = {
-    "Answer": "classifier",
+    "Answer": "answers",
     "Classifier": "classifier",
     "ColorfastError": "errors",
     "Reconstructor": "reconstruction",

@@ -1,19 +1,22 @@
 """The Python interface to a classifier bundle."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from pydantic import ValidationError
 
-from colorfast.arrays import Floats, to_unit
-from colorfast.bundle.classifier_spec import Threat
+from colorfast.answers import Answer, Explanation, Measured, Question, Ranked
+from colorfast.arrays import Doubles, Floats, Ints, to_unit
 from colorfast.bundle.storage import Bundle, open_bundle
-from colorfast.defense.pipeline import Pipeline
-from colorfast.errors import InvalidInputError
+from colorfast.defense.pipeline import Pipeline, Verdicts
+from colorfast.defense.scores import softmax
+from colorfast.defense.selectors.base import Selection
+from colorfast.errors import InvalidInputError, explain
 from colorfast.images.decode import normalise
 from colorfast.images.files import read_image_file
 from colorfast.images.labels import display_name
@@ -22,29 +25,14 @@ from colorfast.models.runtime import Runtime
 from colorfast.reference_index.statistics import Statistics
 
 ImageSource = bytes | str | os.PathLike[str] | Image.Image | np.ndarray[Any, Any]
+Columns = dict[str, list[Any]]
+"""Fields of `Answer`, each with a value for every image of a batch."""
+
+FLAGS = ("suspicious", "unfamiliar", "outside_references")
 
 # A batch has about this many pixels: enough to fill the device, and on a CPU few enough to stay near its caches.
 _BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
 _BATCH_IMAGES = {"cpu": 32, "cuda": 1024}
-
-
-@dataclass(frozen=True)
-class Answer:
-    """docs/api.md explains each field. The flags are `None` on an undefended answer."""
-
-    label: str
-    class_id: int
-    defended: bool
-    certified_epsilon: float
-    threat: Threat
-    model: str
-    bundle: str
-    suspicious: bool | None = None
-    unfamiliar: bool | None = None
-    outside_references: bool | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 class Classifier:
@@ -64,28 +52,22 @@ class Classifier:
         pixels = self.spec.preprocessing.height * self.spec.preprocessing.width
         self.batch_size = int(np.clip(_BATCH_PIXELS[runtime.device] // pixels, 1, _BATCH_IMAGES[runtime.device]))
 
-    def classify(self, image: ImageSource, *, defended: bool = True, epsilon: float | None = None) -> Answer:
-        """`image` is a file's path or bytes, a Pillow image, or an array that `preprocess` takes."""
-        return self.classify_many([image], defended=defended, epsilon=epsilon)[0]
+    def classify(self, image: ImageSource, **options: Any) -> Answer:
+        """`image` is a file's path or bytes, a Pillow image, or an array that `preprocess` takes.
 
-    def classify_many(
-        self, images: Iterable[ImageSource], *, defended: bool = True, epsilon: float | None = None
-    ) -> list[Answer]:
-        radius, answers, batch = self.radius(epsilon), [], []
-        for image in images:
-            batch.append(self.preprocess(image))
-            if len(batch) == self.batch_size:
-                answers += self.answer(np.stack(batch), defended, [radius] * len(batch))
-                batch = []
-        return answers + (self.answer(np.stack(batch), defended, [radius] * len(batch)) if batch else [])
+        `options` are the fields of `Question`: `defended`, `epsilon`, `top`, `explain` and `flags`.
+        """
+        return self.classify_many([image], **options)[0]
 
-    def radius(self, epsilon: float | None) -> float:
-        """The radius to certify: `epsilon`, checked, or the bundle's."""
-        if epsilon is None:
-            return self.spec.epsilon
-        if not 0 <= epsilon <= 1:
-            raise InvalidInputError(f"epsilon must be from 0 to 1, the pixels' own scale, and is {epsilon}")
-        return float(epsilon)
+    def classify_many(self, images: Iterable[ImageSource], **options: Any) -> list[Answer]:
+        try:
+            question = Question(**options)
+        except ValidationError as error:
+            raise InvalidInputError(explain(error)) from error
+        answers, pixels = [], map(self.preprocess, images)
+        while batch := list(islice(pixels, self.batch_size)):
+            answers += self.answer(np.stack(batch), question)
+        return answers
 
     def preprocess(self, image: ImageSource) -> Floats:
         """The pixels that a certificate speaks of, `[C, H, W]` from 0 to 1.
@@ -105,17 +87,70 @@ class Classifier:
             return to_unit(preprocessing.from_picture(normalise(image.copy(), preprocessing.background)))
         return self.preprocess(read_image_file(Path(image)))
 
-    def answer(self, images: Floats, defended: bool, radii: Sequence[float]) -> list[Answer]:
-        """One batch of preprocessed images, each with the radius to certify."""
-        origin = self.spec.threat, self.bundle.name, self.bundle.digest
-        if not defended:
-            best = self.pipeline.undefended(images).argmax(1).tolist()
-            return [Answer(self.labels[class_id], class_id, False, 0.0, *origin) for class_id in best]
-        found = self.pipeline.defend(images, np.array(radii, np.float32))
-        columns = found.class_ids, found.certified, found.suspicious, found.unfamiliar, found.outside_references
+    def answer(self, images: Floats, question: Question) -> list[Answer]:
+        """One batch of preprocessed images."""
+        columns = self._defended(images, question) if question.defended else self._undefended(images, question)
+        origin = {"threat": self.spec.threat, "model": self.bundle.name, "bundle": self.bundle.digest}
+        rows = (dict(zip(columns, row, strict=True)) | origin for row in zip(*columns.values(), strict=True))
+        return [Answer(self.labels[row["class_id"]], defended=question.defended, **row) for row in rows]
+
+    def _undefended(self, images: Floats, question: Question) -> Columns:
+        logits = self.pipeline.undefended(images)
+        columns: Columns = {"class_id": logits.argmax(1).tolist(), "certified_epsilon": [0.0] * len(images)}
+        if question.top:
+            columns["top"] = self._ranked(softmax(logits), np.arange(len(self.labels)), logits.argmax(1), question.top)
+        return columns
+
+    def _defended(self, images: Floats, question: Question) -> Columns:
+        pipeline, radius = self.pipeline, self.spec.epsilon if question.epsilon is None else question.epsilon
+        selection = pipeline.selector.select(on_device := pipeline.runtime.put(images))
+        if radius == "max":
+            radii = pipeline.largest_radii(on_device, selection)
+        else:
+            radii = pipeline.certify(on_device, selection, radius) * np.float64(radius)
+        columns: Columns = {"certified_epsilon": radii.tolist()}
+        if question.flags:
+            class_ids = (found := pipeline.defend(images, selection=selection)).class_ids
+            columns |= {flag: getattr(found, flag).tolist() for flag in FLAGS}
+            if question.explain:
+                columns["explanation"] = self._explanations(images, selection, found)
+        else:
+            class_ids = pipeline.labels(images, selection)
+        if question.top:
+            columns["top"] = self._ranked(
+                pipeline.scores(selection, class_ids), pipeline.classes, class_ids, question.top
+            )
+        return columns | {"class_id": class_ids.tolist()}
+
+    def _ranked(self, scores: Doubles, classes: Ints, answers: Ints, count: int) -> list[list[Ranked]]:
+        """`scores` are for `classes`. Each answer comes first, and the others follow by their scores."""
+        order = np.lexsort((-scores, classes != answers[:, None]))[:, :count]
+        rows = zip(classes[order].tolist(), np.take_along_axis(scores, order, 1).tolist(), strict=True)
         return [
-            Answer(self.labels[class_id], class_id, True, radius * certified, *origin, *flags)
-            for radius, class_id, certified, *flags in zip(radii, *(part.tolist() for part in columns), strict=True)
+            [
+                Ranked(label=self.labels[class_id], class_id=class_id, score=score)
+                for class_id, score in zip(*row, strict=True)
+            ]
+            for row in rows
+        ]
+
+    def _explanations(self, images: Floats, selection: Selection, found: Verdicts) -> list[Explanation]:
+        pipeline, spec = self.pipeline, self.spec
+        model_ids = found.model_ids if pipeline.one_front else pipeline.undefended(images).argmax(1)
+
+        def measured(score: float, threshold: float) -> Measured:
+            return Measured(score=float(score) if np.isfinite(score) else None, threshold=threshold)
+
+        return [
+            Explanation(
+                model_label=self.labels[model_ids[row]],
+                shortlist=[self.labels[class_id] for class_id in pipeline.classes[listed]],
+                suspicious=measured(found.disagreement[row], spec.suspicious_above),
+                unfamiliar=measured(found.distance[row], spec.unfamiliar_above),
+                outside_references=measured(found.outside[row], spec.outside_above),
+                faint=measured(1 - float(found.contrast[row]), 1 - spec.faint_below),
+            )
+            for row, listed in enumerate(pipeline.selector.shortlist(selection))
         ]
 
 

@@ -55,6 +55,12 @@ def test_clothing_is_unfamiliar_to_the_digit_model(classifier, digits):
     assert np.mean([answer.unfamiliar for answer in classifier.classify_many(digits[0])]) < 0.05
 
 
+@pytest.mark.parametrize("name", ["mnist", "fashion-mnist"])
+def test_blank_and_faint_pictures_are_unfamiliar_to_the_built_ins(name, digits):
+    images = [*(np.full((1, 28, 28), level) for level in (0.0, 0.5, 1.0)), *(0.3 * digits[0])]
+    assert all(answer.unfamiliar for answer in Classifier(name).classify_many(images))
+
+
 def test_the_command_answers_the_good_files_and_names_the_bad(classifier, tmp_path):
     result = run("classify", tmp_path / "missing.png", SEVEN)
     missing, seven = map(json.loads, result.stdout.splitlines())

@@ -31,12 +31,8 @@ def undefended_ids(served: Pipeline, images: Floats, verdicts: Verdicts | None =
 
 
 def defended_ids(served: Pipeline, images: Floats) -> Ints:
-    """The labels alone, for which the protected model is run only where it has a say."""
-    parts = chunks(np.arange(len(images)), images, SELECTOR_VALUES)
-    found = np.concatenate([served.settled_classes(images[rows]) for rows in parts])
-    if (unsettled := found < 0).any():
-        found[unsettled] = judge(served, images[unsettled]).class_ids
-    return found
+    parts = (images[rows] for rows in chunks(np.arange(len(images)), images, SELECTOR_VALUES))
+    return np.concatenate([served.labels(part, served.selector.select(part)) for part in parts])
 
 
 def ball(images: Floats, epsilon: float) -> tuple[Floats, Floats]:
@@ -91,6 +87,7 @@ class Scoreboard:
 
         A certificate rests on that same proof, so a certified image's candidate always meets the whole pipeline.
         """
-        harmless = self.open_to_attack[rows] & (self.served.settled_classes(candidates) == self.labels[rows])
+        settled = self.served.settled_classes(self.served.selector.select(candidates))
+        harmless = self.open_to_attack[rows] & (settled == self.labels[rows])
         if not harmless.all():
             self.submit(rows[~harmless], candidates[~harmless])

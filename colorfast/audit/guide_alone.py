@@ -18,8 +18,8 @@ def guide_alone(
     main, found = attacker.board, []
     alone, count = main.served.with_margin(0.0), len(main.labels)
     for rows in chunks(np.arange(len(pixels)), pixels, SELECTOR_VALUES):
-        images = to_unit(pixels[rows])
-        found.append((defended_ids(alone, images), alone.certify(images, alone.selector.select(images), main.epsilon)))
+        selection = alone.selector.select(images := to_unit(pixels[rows]))
+        found.append((alone.labels(images, selection), alone.certify(images, selection, main.epsilon)))
     class_ids, certified = map(np.concatenate, zip(*found, strict=True))
     clean = replace(main.clean, class_ids=class_ids[:count], certified=certified[:count])
     board = Scoreboard(alone, main.images, main.labels, main.epsilon, clean)

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from colorfast.models.device import Device
+from colorfast.quantities import fraction
 
+Percentage = Annotated[float, Field(ge=0, le=100)]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -21,7 +23,9 @@ class AuditOptions(BaseModel):
     steps: Count | None = None
     queries: Count | None = None
     rivals: Count | None = None
-    epsilon: Annotated[float, Field(gt=0, le=1)] | None = None
+    epsilon: Annotated[float, Field(gt=0, le=1), BeforeValidator(fraction)] | None = None
+    min_worst_case: Percentage | None = None
+    min_transferred: Percentage | None = None
     labels: Path | None = None
     foreign: Path | None = None
     features: bool = False

@@ -1,5 +1,6 @@
 """The audit as a library call, and the gate on its result."""
 
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,21 @@ def audit(bundle: str | Path | Bundle, images: str | Path, **options: Any) -> di
     bundle, images = bundle if isinstance(bundle, Bundle) else open_bundle(bundle), Path(images)
     if bundle.manifest.kind == "classifier":
         found = ClassifierAudit(Pipeline(bundle, select_runtime(checked.device)), images, checked).run()
+        limits = checked.model_dump(include={"min_worst_case", "min_transferred"})
+        reasons = failures(found, **limits)
+        found = {"gate": {"passed": not reasons, **limits, "failures": reasons}} | found
     elif unused := checked.model_dump(exclude_defaults=True, exclude={"samples", "device"}):
-        raise InvalidInputError(f"--{min(unused)} is for classifiers, and {bundle.name} is a generator")
+        raise InvalidInputError(
+            f"--{min(unused).replace('_', '-')} is for classifiers, and {bundle.name} is a generator"
+        )
     else:
         found = audit_generator(bundle, images, checked.samples or GENERATOR_SAMPLES, resolve_device(checked.device))
     origin = {"kind": bundle.manifest.kind, "name": bundle.name, "bundle": bundle.digest}
-    return origin | {"colorfast": version("colorfast"), "images": images.absolute().name} | found
+    return (
+        origin
+        | {"colorfast": version("colorfast"), "date": f"{datetime.now(UTC):%Y-%m-%d}", "images": images.absolute().name}
+        | found
+    )
 
 
 def failures(

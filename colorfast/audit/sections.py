@@ -18,6 +18,7 @@ from colorfast.attacks.scoreboard import Scoreboard, chunks, defended_ids, flagg
 from colorfast.attacks.transfer import craft, transfer_attacks
 from colorfast.attacks.votes import Votes
 from colorfast.audit.baselines import BASELINES
+from colorfast.audit.calibration import calibration
 from colorfast.audit.changes import among_classes, changed_accuracy
 from colorfast.audit.features import study_features
 from colorfast.audit.figures import CONFIDENCE, lower_bound, percent
@@ -52,6 +53,7 @@ class ClassifierAudit:
     def run(self) -> Row:
         sections: dict[str, tuple[int, Callable[[], Any]]] = {
             "flags": (5, self._flags),
+            "calibration": (1, self._calibration),
             "changes": (5, self._changes),
             "transfer": (25, self._transfer),
             "adaptive": (35, self._adaptive),
@@ -126,6 +128,15 @@ class ClassifierAudit:
             },
             "foreign": foreign,
         }
+
+    def _calibration(self) -> Row | None:
+        if not self.spec.scores:
+            return None
+        served, answers, pixels, parts = self.served, self.clean.class_ids, self.sample.pixels, []
+        for rows in chunks(np.arange(len(answers)), pixels):
+            parts.append(served.scores(served.selector.select(to_unit(pixels[rows])), answers[rows]))
+        scores = np.concatenate(parts)[served.classes == answers[:, None]]
+        return calibration(scores, answers == self.sample.labels)
 
     def _changes(self) -> Row:
         first = slice(max(self.effort.samples // 4, 100))
@@ -287,6 +298,7 @@ class ClassifierAudit:
             "certified": percent(right & clean.certified),
             "certified_lower_bound": lower_bound(right & clean.certified),
             "certified_but_wrong": int((~right & clean.certified).sum()),
+            "calibration_error": found["calibration"] and found["calibration"]["error"],
             "attacked_images": len(self.labels),
             "worst_case": percent(board.held),
             "worst_case_lower_bound": lower_bound(board.held),

@@ -12,7 +12,7 @@ import onnx
 
 from colorfast.arrays import Bools, Floats
 from colorfast.building import alternatives, checks, int8
-from colorfast.building.calibration import MARGINS, choose_margin, flag_thresholds, margin_figures
+from colorfast.building.calibration import MARGINS, calibrate_scores, choose_margin, flag_thresholds, margin_figures
 from colorfast.building.corpus import Corpus
 from colorfast.building.held_out import HeldOut
 from colorfast.building.options import BuildOptions, parse_options
@@ -96,7 +96,7 @@ class _Build:
         spec = self._spec(references, logits)
         if self.options.int8:
             spec = self._add_int8(spec)
-        spec = spec.model_copy(update=flag_thresholds(self._measure(spec, self.runtime)[1], self.plan.false_suspicion))
+        spec = self._calibrated(spec)
         figures = self._figures(spec, references, logits)
         log_figures(figures, spec)
         checks.refuse_if_unsafe(figures, self.plan, self.options)
@@ -206,7 +206,7 @@ class _Build:
 
     def _margin(self, certifier: IntervalCertifier | None, logits: Floats) -> float:
         held_out, guide, epsilon, given = self.held_out, self.folder / SELECTOR, self.plan.epsilon, self.options.margin
-        votes, least_clean = held_out.votes(self.runtime.load(guide), self.runtime), 0.0
+        votes, least_clean = held_out.votes(guide, self.runtime), 0.0
         if certifier:
             leads = held_out.proven_leads(certifier, votes, epsilon)
         else:
@@ -237,6 +237,12 @@ class _Build:
         if self.plan.int8:
             self.recipe["int8_key"] = quantiser.add_selector(self.plan, self.attacked)
         return spec.model_copy(update={"int8_undefended": min(agreement.values()) >= int8.AGREEMENT})
+
+    def _calibrated(self, spec: ClassifierSpec) -> ClassifierSpec:
+        (served, found), held_out = self._measure(spec, self.runtime), self.held_out
+        answers = np.searchsorted(spec.classes, found.class_ids)
+        scores = calibrate_scores(held_out.class_votes(served), answers, held_out.places, spec.margin)
+        return spec.model_copy(update={**flag_thresholds(found, self.plan.false_suspicion), "scores": scores})
 
     def _figures(self, spec: ClassifierSpec, references: References, logits: Floats) -> checks.HeldOutFigures:
         """Of the bundle as it will be served."""

@@ -1,12 +1,15 @@
-"""Settings that are chosen on the held-out images: the margin and the flags' thresholds."""
+"""Settings that are chosen on the held-out images: the margin, the flags' thresholds and the scores."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.stats import binom
 
-from colorfast.arrays import Floats, Ints
+from colorfast.arrays import Doubles, Floats, Ints
+from colorfast.bundle.classifier_spec import ScoreCalibration
 from colorfast.defense.pipeline import Verdicts
+from colorfast.defense.scores import label_features, rivals, softmax
 from colorfast.defense.selectors.guide import choose
 
 MARGINS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
@@ -52,3 +55,25 @@ def flag_thresholds(found: Verdicts, false_suspicion: float) -> dict[str, float]
         "faint_below": faint_below,
         "outside_above": alarm_threshold(found.outside),
     }
+
+
+def calibrate_scores(votes: Floats, answers: Ints, truth: Ints, margin: float) -> ScoreCalibration:
+    """The likeliest weights. `answers` and `truth` are positions among the classes."""
+    scale = max(float(np.median(np.abs(np.nan_to_num(np.diff(np.sort(votes)[:, -2:]))))), 1e-12)
+    gaps, wrong = rivals(votes, answers, scale), answers != truth
+    features = label_features(gaps, margin / scale)
+    # Half an image of doubt either way, so that a few images that are all right do not give certainty.
+    targets = (~wrong * len(wrong) + 0.5) / (len(wrong) + 1)
+
+    def label_loss(weights: Doubles) -> float:
+        log_odds = features @ weights
+        return float((np.logaddexp(0, log_odds) - targets * log_odds).sum() + 0.05 * np.square(weights[1:]).sum())
+
+    def rival_loss(sharpness: Doubles) -> float:
+        shares = softmax(sharpness * gaps[wrong])[np.arange(wrong.sum()), truth[wrong]]
+        return float(-np.log(shares + 1e-9).sum() + 0.1 * (sharpness[0] - 1) ** 2)
+
+    # A greater lead never lowers the score.
+    weights = minimize(label_loss, np.zeros(4), bounds=[(None, None), (0, None), (0, None), (None, None)]).x
+    (sharpness,) = minimize(rival_loss, np.ones(1), bounds=[(0.01, 100)]).x
+    return ScoreCalibration(vote_scale=scale, label_weights=tuple(weights), rival_sharpness=sharpness)

@@ -20,7 +20,7 @@ from colorfast.building.scratch import Scratch
 from colorfast.bundle.storage import file_checksum
 from colorfast.defense.certificates.guide import IntervalCertifier
 from colorfast.defense.pipeline import Pipeline, Verdicts
-from colorfast.models.runtime import Program, Runtime
+from colorfast.models.runtime import Runtime
 from colorfast.models.torch_runtime import DifferentiableRuntime
 
 PROBED_IMAGES, PROBE_STEPS, PROBE_RIVALS = 250, 8, 2
@@ -67,9 +67,19 @@ class HeldOut:
 
         return Verdicts(**self._scratch.arrays("verdicts", _identity(pipeline), compute))
 
-    def votes(self, guide: Program, runtime: Runtime) -> Floats:
-        votes: Floats = self.map(lambda rows: runtime.numpy(guide(self.images(rows))[0]), "Asking the guide")
-        return votes
+    def votes(self, guide: Path, runtime: Runtime) -> Floats:
+        def compute() -> dict[str, Any]:
+            program = runtime.load(guide)
+            return {"votes": self.map(lambda rows: runtime.numpy(program(self.images(rows))[0]), "Asking the guide")}
+
+        return np.asarray(self._scratch.arrays("votes", (file_checksum(guide), runtime.device), compute)["votes"])
+
+    def class_votes(self, served: Pipeline) -> Floats:
+        def votes(rows: slice) -> Floats:
+            return served.class_votes(served.selector.select(self.images(rows)))
+
+        found = self._scratch.arrays("class-votes", _identity(served), lambda: {"votes": self.map(votes, "Scoring")})
+        return np.asarray(found["votes"])
 
     def proven_leads(self, certifier: IntervalCertifier, votes: Floats, epsilon: float) -> Floats:
         """The least lead that the right class is proven to keep."""

@@ -58,7 +58,9 @@ class Quantiser:
             shares = {"clean": float(np.mean(found.class_ids == self.held_out.labels))}
             if attacked is not None:
                 parts = chunks(np.arange(len(attacked)), attacked, SELECTOR_VALUES)
-                settled = np.concatenate([pipeline.settled_classes(attacked[rows]) for rows in parts])
+                settled = np.concatenate(
+                    [pipeline.settled_classes(pipeline.selector.select(attacked[rows])) for rows in parts]
+                )
                 shares["attacked"] = float(np.mean(settled == self.held_out.labels[: len(settled)]))
             return shares
 

@@ -28,6 +28,16 @@ class Layer(BaseModel):
     shape: FeatureShape
 
 
+class ScoreCalibration(BaseModel):
+    """Turns the selector's votes into probabilities: see `colorfast.defense.scores`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    vote_scale: float
+    label_weights: tuple[float, float, float, float]
+    rival_sharpness: float
+
+
 class ClassifierSpec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -58,3 +68,4 @@ class ClassifierSpec(BaseModel):
     unfamiliar_above: float = 0.0
     faint_below: float = 0.0
     outside_above: float = -1.0
+    scores: ScoreCalibration | None = None

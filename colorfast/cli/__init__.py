@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -23,6 +25,21 @@ for command in (serve.serve, classify.classify, reconstruct.reconstruct, build.b
 app.add_typer(train, name="train")
 train.command()(train_classifier.classifier)
 train.command()(train_generator.generator)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"colorfast {version('colorfast')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

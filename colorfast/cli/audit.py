@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from colorfast.cli.options import DeviceOption
-from colorfast.errors import InvalidInputError
 
 GATE_FAILED = 3
 
@@ -32,7 +31,9 @@ def audit(
     ] = None,
     min_worst_case: Annotated[float | None, _gate("worst-case accuracy")] = None,
     min_transferred: Annotated[float | None, _gate("accuracy under transferred attacks")] = None,
-    epsilon: Annotated[float | None, typer.Option(help="The L∞ radius.", show_default="the bundle's")] = None,
+    epsilon: Annotated[
+        str | None, typer.Option(help="The L∞ radius, such as 8/255.", show_default="the bundle's")
+    ] = None,
     samples: Annotated[int | None, _scaled("Images to classify and certify.", "10,000")] = None,
     attacked: Annotated[int | None, _scaled("Of those, images to attack.", "1,000")] = None,
     through_model: Annotated[
@@ -57,13 +58,6 @@ def audit(
     from colorfast.bundle.storage import open_bundle
 
     opened = open_bundle(bundle, "generator" if generator else None)
-    gates = min_worst_case, min_transferred
-    if opened.manifest.kind == "generator" and gates != (None, None):
-        raise InvalidInputError(
-            f"--min-worst-case and --min-transferred are for classifiers, and {bundle} is a generator"
-        )
-    if not all(gate is None or 0 <= gate <= 100 for gate in gates):  # Click's range lets NaN through.
-        raise InvalidInputError("--min-worst-case and --min-transferred are percentages from 0 to 100")
     out = destination(opened, out)
     effort = {"samples": samples, "attacked": attacked, "steps": steps, "queries": queries, "rivals": rivals}
     result = run.audit(
@@ -72,6 +66,8 @@ def audit(
         **effort,
         through_model=through_model,
         epsilon=epsilon,
+        min_worst_case=min_worst_case,
+        min_transferred=min_transferred,
         labels=labels,
         foreign=foreign,
         features=features,
@@ -79,7 +75,7 @@ def audit(
         device=device,
     )
     page = write_report(result, out)
-    reasons = run.failures(result, *gates) if result["kind"] == "classifier" else []
+    reasons = result["gate"]["failures"] if "gate" in result else []
     for reason in reasons:
         typer.echo(f"FAILED: {reason}", err=True)
     for name, value in result["summary"].items():

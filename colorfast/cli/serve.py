@@ -29,6 +29,8 @@ def serve(
     ] = None,
     web_page: Annotated[bool | None, Option(help="Serve the page at /.", show_default="on")] = None,
     require_bundles: Annotated[bool | None, Option(help="Refuse to fall back on the demo bundles.")] = None,
+    require_audit: Annotated[bool | None, Option(help="Load only classifiers whose audit passed its gate.")] = None,
+    require_flags: Annotated[bool | None, Option(help="Refuse flags=false.")] = None,
     queue_size: Annotated[int | None, Option(help="Waiting items for each API key.", show_default="1024")] = None,
     upload_mib: Annotated[int | None, Option(help="Bodies in memory for each API key.", show_default="256")] = None,
     cache_mib: Annotated[int | None, Option(help="Each model's cache of statistics.", show_default="64")] = None,

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import onnx
 
-from colorfast.arrays import Bools, Floats, Ints
+from colorfast.arrays import Bools, Doubles, Floats, Ints
 from colorfast.bundle.classifier_spec import (
     FRONT_INT8,
     REFERENCE_CLASSES,
@@ -21,16 +21,20 @@ from colorfast.bundle.classifier_spec import (
 from colorfast.bundle.storage import Bundle
 from colorfast.defense import flags
 from colorfast.defense.certificates.guide import Certifier, IntervalCertifier, NoCertifier, stays_ahead
+from colorfast.defense.scores import class_scores
 from colorfast.defense.selectors.base import Selection, Selector
 from colorfast.defense.selectors.guide import GuideSelector
 from colorfast.defense.selectors.nearest import NearestSelector
 from colorfast.defense.whitening import wct_graph
+from colorfast.errors import InvalidInputError
 from colorfast.models.runtime import Program, Runtime
 from colorfast.reference_index.search import IndexData, ReferenceIndex
 from colorfast.reference_index.statistics import Statistics, StatisticsFile
 
 RESIDENT_BYTES = 4 * 2**30
 """Statistics up to this size live on the GPU. Larger ones are sent batch by batch."""
+
+SCORED_NEIGHBOURS = 64
 
 SELECTORS: dict[str, type[Selector]] = {"guide": GuideSelector, "nearest": NearestSelector}
 
@@ -114,10 +118,12 @@ class Pipeline:
         logits: Floats = self.runtime.numpy(self.logits(images))
         return logits
 
-    def defend(self, images: Floats, epsilon: Floats | float = 0.0, features: Any = None) -> Verdicts:
-        """`epsilon` is the radius to certify, for all images or for each. `features` are the front's, if known."""
+    def defend(
+        self, images: Floats, epsilon: float = 0.0, features: Any = None, selection: Selection | None = None
+    ) -> Verdicts:
+        """`epsilon` is the radius to certify. The front's `features` and the `selection` may be known already."""
         spec, numpy, on_device = self.spec, self.runtime.numpy, self.runtime.put(images)
-        selection = self.selector.select(on_device)
+        selection = selection or self.selector.select(on_device)
         certified = self.certify(on_device, selection, epsilon)
         features = self.front(on_device)[0] if features is None else features
         logits = numpy(self.rest(features))
@@ -147,10 +153,50 @@ class Pipeline:
         winners, leads = selection.votes.argmax(1), self.certifier.rival_leads(images, selection.votes, epsilon)
         return np.asarray(asked & stays_ahead(leads, winners, self.spec.margin) & self._proven[winners])
 
-    def settled_classes(self, images: Floats) -> Ints:
-        """What `defend` is proven to answer without running the protected model, and elsewhere −1."""
-        places = self.selector.settled(self.selector.select(images))
-        return np.where(places < 0, -1, self.classes[places])
+    def largest_radii(self, images: Floats, selection: Selection) -> Doubles:
+        """By bisection over whole 8-bit levels and the bundle's own radius, which is tried first. 0 proves nothing."""
+        radii = np.union1d(np.arange(256) / 255, [self.spec.epsilon])
+        held, failed = np.zeros(len(images), int), np.full(len(images), len(radii))
+        tried = np.full(len(images), np.searchsorted(radii, self.spec.epsilon))
+        while (failed - held > 1).any():
+            holds = self.certify(images, selection, radii[tried].astype(np.float32))
+            held, failed = np.where(holds, tried, held), np.where(holds, failed, tried)
+            tried = (held + failed) // 2
+        return radii[held]
+
+    def settled_classes(self, selection: Selection) -> Ints:
+        """What `defend` is proven to answer whatever the protected model does, and elsewhere −1."""
+        listed = self.selector.shortlist(selection)
+        first = listed.argmax(1)
+        return np.where((listed.sum(1) == 1) & self._proven[first], self.classes[first], -1)
+
+    def labels(self, images: Floats, selection: Selection) -> Ints:
+        """`defend`'s classes, for which the protected model is run only where it has a say."""
+        found = self.settled_classes(selection)
+        if (unsettled := found < 0).any():
+            found[unsettled] = self.defend(images[unsettled], selection=selection.of(unsettled)).class_ids
+        return found
+
+    def class_votes(self, selection: Selection) -> Floats:
+        def nearness(embeddings: Floats) -> Floats:
+            """A class that has none of the nearest references counts as just as far as the last of them."""
+            count, rows = min(SCORED_NEIGHBOURS, len(self.index)), np.arange(len(embeddings))
+            references, distances = self.index.neighbours(embeddings, np.zeros_like(rows), count)
+            nearest = np.repeat(distances[:, -1:], len(self.classes), 1)
+            np.minimum.at(nearest, (rows[:, None], self.reference_places[references]), distances)
+            return -np.log(nearest + np.float32(1e-6))
+
+        return self.selector.class_votes(selection, nearness)
+
+    def scores(self, selection: Selection, class_ids: Ints) -> Doubles:
+        """For each of `classes`, the probability that it is the right one, given the defended answers `class_ids`."""
+        if not self.spec.scores:
+            raise InvalidInputError(
+                f"{self.bundle.name} was built before bundles had scores; build it again to use top, and give it "
+                "a copy of its key.onnx as --guide if it has a guide"
+            )
+        places = np.searchsorted(self.classes, class_ids)
+        return class_scores(self.spec.scores, self.class_votes(selection), places, self.spec.margin)
 
     def rest(self, features: Any, references: Ints | None = None) -> Any:
         """The logits for the front's `features`. With `references`, they are recoloured at each layer."""

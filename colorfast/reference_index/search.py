@@ -90,14 +90,19 @@ class ReferenceIndex:
 
     def search(self, queries: Floats, groups: Ints) -> tuple[Ints, Floats]:
         """Each query's reference and its distance. A query with no neighbour, such as NaN, gets its group's first."""
+        references, distances = self.neighbours(queries, groups, 1)
+        return references[:, 0], distances[:, 0]
+
+    def neighbours(self, queries: Floats, groups: Ints, count: int) -> tuple[Ints, Floats]:
+        """`search` for the nearest `count`, as `[queries, count]`."""
         faiss.omp_set_num_threads(1)  # Per thread. The cores belong to the network's runtime.
-        lists = groups[:, None]
+        lists = asked = groups[:, None]
         if not self.exact:
             lists = self._cells.search_preassigned(queries, self._references.nprobe, lists, None)[1]
-        squared, found = (part[:, 0] for part in self._references.search_preassigned(queries, 1, lists, None))
+        squared, found = self._references.search_preassigned(queries, count, lists, None)
         # A certificate needs the group, so that is checked rather than left to the library.
-        inside = (found >= 0) & (self.groups[found] == groups)
-        return np.where(inside, found, self._fallback[groups]), np.where(inside, np.sqrt(squared), _FAR)
+        inside = (found >= 0) & (self.groups[found] == asked)
+        return np.where(inside, found, self._fallback[asked]), np.where(inside, np.sqrt(squared), _FAR)
 
 
 class _GpuLists:

@@ -22,6 +22,7 @@ class Settings(BaseSettings):
 
     bundles: Annotated[list[str], NoDecode, BeforeValidator(_comma_separated)] = []
     require_bundles: bool = False
+    require_audit: bool = False
     only: Literal["classify", "reconstruct"] | None = None
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
@@ -37,6 +38,7 @@ class Settings(BaseSettings):
     allow_anonymous: bool = False
     allow_undefended: bool = True
     withhold: Annotated[list[Reason], NoDecode, BeforeValidator(_comma_separated)] = []
+    require_flags: bool = False
     web_page: bool = True
 
     queue_size: int = Field(1024, ge=1)

@@ -5,8 +5,8 @@ groups:
       - alert: ColorfastAttackUnderWay
         expr: |
           sum by (model) (rate(colorfast_answer_flags_total{flag="suspicious"}[5m]))
-            / sum by (model) (rate(colorfast_answers_total{defended="true"}[5m])) > 0.1
-          and sum by (model) (increase(colorfast_answers_total{defended="true"}[5m])) >= 50
+            / sum by (model) (rate(colorfast_answers_with_flags_total[5m])) > 0.1
+          and sum by (model) (increase(colorfast_answers_with_flags_total[5m])) >= 50
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -15,8 +15,8 @@ groups:
       - alert: ColorfastDrift
         expr: |
           sum by (model) (rate(colorfast_answer_flags_total{flag="unfamiliar"}[30m]))
-            / sum by (model) (rate(colorfast_answers_total{defended="true"}[30m])) > 0.2
-          and sum by (model) (increase(colorfast_answers_total{defended="true"}[30m])) >= 100
+            / sum by (model) (rate(colorfast_answers_with_flags_total[30m])) > 0.2
+          and sum by (model) (increase(colorfast_answers_with_flags_total[30m])) >= 100
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -16,5 +16,6 @@ configMapGenerator:
       # The server refuses to start until an overlay sets COLORFAST_BUNDLES.
       - COLORFAST_REQUIRE_BUNDLES=true
       - COLORFAST_ALLOW_UNDEFENDED=false
+      - COLORFAST_REQUIRE_FLAGS=true
       - COLORFAST_WEB_PAGE=false
       - COLORFAST_API_KEYS_FILE=/secrets/api-keys

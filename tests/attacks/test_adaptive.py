@@ -93,5 +93,5 @@ def test_brief_attacks_name_an_operator_that_they_lack(guided, twelve_digits, mo
 def test_skipping_the_model_where_it_has_no_say_changes_no_label(guided, digits):
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, digits[0].shape)
     images, wide = np.concatenate([digits[0], (digits[0] + noise).clip(0, 1)], dtype=np.float32), guided.with_margin(1)
-    assert 10 < (wide.settled_classes(images) < 0).sum() < 150
+    assert 10 < (wide.settled_classes(wide.selector.select(images)) < 0).sum() < 150
     np.testing.assert_array_equal(defended_ids(wide, images), wide.defend(images).class_ids)

@@ -38,7 +38,8 @@ def test_the_figures_agree_with_each_other(result):
     assert 0 < summary["worst_case_lower_bound"] < summary["worst_case"]
     assert summary["certified"] <= result["guide_alone"]["certified"]
     assert sum(row["images"] * (row["clean"] or 0) for row in classes) / 40 == pytest.approx(summary["clean"], abs=0.01)
-    assert result["flags"]["foreign"]["images"] == 40
+    assert result["flags"]["foreign"]["images"] == sum(row["images"] for row in result["calibration"]["bins"]) == 40
+    assert result["gate"]["passed"] and summary["calibration_error"] < 10
     assert all(row["images"] and not row["gradients_not_finite"] for row in result["adaptive"])
 
 
@@ -101,6 +102,8 @@ def test_a_failed_gate_exits_with_3_and_still_writes_beside_the_bundle(tmp_path)
     assert outcome.exit_code == 3 and "under the required 99%" in outcome.stderr
     text = bundle.audit_path.read_text()
     assert json.loads(text)["bundle"] == bundle.digest
+    assert (json.loads(text)["gate"]["passed"], json.loads(text)["gate"]["min_worst_case"]) == (False, 99)
+    assert "The gate failed" in (tmp_path / "digits.audit.html").read_text()
     assert str(tmp_path) not in text and str(DIGITS) not in text
     assert bundle.digest in (tmp_path / "digits.audit.html").read_text()
 
@@ -108,7 +111,7 @@ def test_a_failed_gate_exits_with_3_and_still_writes_beside_the_bundle(tmp_path)
 def test_an_unsound_certificate_is_caught_and_shown_first(tmp_path, monkeypatch):
     monkeypatch.setattr(defense, "stays_ahead", lambda rises, *_: np.ones(len(rises), bool))
     monkeypatch.chdir(tmp_path)
-    outcome = command("mnist", DIGITS, "--epsilon=0.5")
+    outcome = command("mnist", DIGITS, "--epsilon=1/2")
     assert outcome.exit_code == 3 and "certified answers" in outcome.stderr
     assert json.loads((tmp_path / "mnist.audit.json").read_text())["summary"]["broken_certificates"] >= 4
     page = (tmp_path / "mnist.audit.html").read_text()

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from colorfast.building.calibration import MARGINS, alarm_threshold, choose_margin, margin_figures
+from colorfast.audit.calibration import calibration
+from colorfast.building.calibration import MARGINS, alarm_threshold, calibrate_scores, choose_margin, margin_figures
+from colorfast.defense.scores import class_scores, softmax
 
 
 @pytest.mark.parametrize("share", [0.02, 0.05])
@@ -31,3 +33,24 @@ def test_each_margin_trades_attacked_accuracy_for_clean():
 )
 def test_the_margin_is_the_narrowest_with_the_best_clean_accuracy_that_can_be_afforded(cost, least_clean, margin):
     assert choose_margin(table(), cost, least_clean) == margin
+
+
+@pytest.mark.parametrize("scale", [0.01, 0.3, 50])
+def test_scores_are_calibrated_on_new_images_whatever_the_votes_scale(scale):
+    rng = np.random.default_rng(0)
+    logits = 3 * rng.normal(size=(8000, 5))
+    truth, answers, votes = (logits + rng.gumbel(size=logits.shape)).argmax(1), logits.argmax(1), scale * logits
+    fitted = calibrate_scores(votes[:2000], answers[:2000], truth[:2000], 0.0)
+    scores = class_scores(fitted, votes[2000:], answers[2000:], 0.0)
+    right = (answers == truth)[2000:]
+    assert calibration(scores[np.arange(6000), answers[2000:]], right)["error"] < 3
+    assert calibration(softmax(votes[2000:]).max(1), right)["error"] > 15
+    assert np.abs(scores - softmax(logits[2000:])).mean() < 0.03
+
+
+def test_a_few_right_answers_give_no_certainty_and_broken_votes_give_numbers():
+    votes, places = np.float32([[5, 0, 0]] * 10), np.zeros(10, int)
+    fitted = calibrate_scores(votes, places, places, 0.0)
+    assert 0.85 < class_scores(fitted, votes, places, 0.0)[0, 0] < 0.97
+    broken = np.float32([[np.nan, 0, 0], [np.inf, np.inf, 0], [0, -np.inf, 3e38]])
+    np.testing.assert_allclose(class_scores(fitted, broken, places[:3], 0.0).sum(1), 1)

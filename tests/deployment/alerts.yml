@@ -5,13 +5,13 @@ tests:
   - name: attack
     interval: 1m
     input_series:
-      - {series: 'colorfast_answers_total{model="attacked",defended="true"}', values: 0+100x30}
+      - {series: 'colorfast_answers_with_flags_total{model="attacked"}', values: 0+100x30}
       - {series: 'colorfast_answers_total{model="attacked",defended="false"}', values: 0+1000x30}
       - {series: 'colorfast_answer_flags_total{model="attacked",flag="suspicious"}', values: 0x10 0+40x19}
-      - {series: 'colorfast_answers_total{model="calm",defended="true"}', values: 0+100x30}
+      - {series: 'colorfast_answers_with_flags_total{model="calm"}', values: 0+100x30}
       - {series: 'colorfast_answer_flags_total{model="calm",flag="suspicious"}', values: 0+2x30}
       - {series: 'colorfast_answer_flags_total{model="calm",flag="certified"}', values: 0+90x30}
-      - {series: 'colorfast_answers_total{model="idle",defended="true"}', values: 0+1x30}
+      - {series: 'colorfast_answers_with_flags_total{model="idle"}', values: 0+1x30}
       - {series: 'colorfast_answer_flags_total{model="idle",flag="suspicious"}', values: 0+1x30}
     alert_rule_test:
       - {eval_time: 10m, alertname: ColorfastAttackUnderWay}
@@ -24,9 +24,9 @@ tests:
   - name: drift
     interval: 1m
     input_series:
-      - {series: 'colorfast_answers_total{model="drifted",defended="true"}', values: 0+100x60}
+      - {series: 'colorfast_answers_with_flags_total{model="drifted"}', values: 0+100x60}
       - {series: 'colorfast_answer_flags_total{model="drifted",flag="unfamiliar"}', values: 0+30x60}
-      - {series: 'colorfast_answers_total{model="calm",defended="true"}', values: 0+100x60}
+      - {series: 'colorfast_answers_with_flags_total{model="calm"}', values: 0+100x60}
       - {series: 'colorfast_answer_flags_total{model="calm",flag="unfamiliar"}', values: 0+5x60}
     alert_rule_test:
       - {eval_time: 20m, alertname: ColorfastDrift}

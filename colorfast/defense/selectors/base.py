@@ -1,9 +1,10 @@
 """What every selector is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from colorfast.arrays import Floats, Ints
+from colorfast.arrays import Bools, Floats, Ints
 from colorfast.bundle.classifier_spec import ClassifierSpec
 from colorfast.models.runtime import Program, Runtime
 
@@ -14,6 +15,9 @@ class Selection:
     """What the search goes by."""
     votes: Floats
     """`[batch, groups]`: the selector's score for each of the index's groups."""
+
+    def of(self, rows: Bools) -> "Selection":
+        return Selection(self.embeddings[rows], self.votes[rows])
 
 
 class Selector(ABC):
@@ -29,5 +33,9 @@ class Selector(ABC):
         """The group in which each image's reference is sought, given the protected model's `logits`."""
 
     @abstractmethod
-    def settled(self, selection: Selection) -> Ints:
-        """Each image's position in the bundle's classes where the model provably has no say, and otherwise −1."""
+    def shortlist(self, selection: Selection) -> Bools:
+        """`[batch, classes]`: those that each image's reference may be of."""
+
+    @abstractmethod
+    def class_votes(self, selection: Selection, nearness: Callable[[Floats], Floats]) -> Floats:
+        """`[batch, classes]`. `nearness` scores each class by how near an embedding is to its references."""

@@ -1,5 +1,7 @@
 """A guide shortlists classes by its votes, and the protected model chooses among them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from colorfast.arrays import Bools, Floats, Ints
@@ -14,10 +16,11 @@ class GuideSelector(Selector):
     def groups(self, selection: Selection, logits: Floats) -> Ints:
         return choose(selection.votes, logits[:, self._spec.classes], self._spec.margin)
 
-    def settled(self, selection: Selection) -> Ints:
-        listed = shortlist(selection.votes, self._spec.margin)
-        first = listed.argmax(1)
-        return np.where((listed.sum(1) == 1) & np.array(self._spec.proven)[first], first, -1)
+    def shortlist(self, selection: Selection) -> Bools:
+        return shortlist(selection.votes, self._spec.margin)
+
+    def class_votes(self, selection: Selection, nearness: Callable[[Floats], Floats]) -> Floats:
+        return selection.votes
 
 
 def shortlist(votes: Floats, margin: float) -> Bools:

@@ -1,8 +1,10 @@
 """The paper's selector: the nearest reference of any class."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from colorfast.arrays import Floats, Ints
+from colorfast.arrays import Bools, Floats, Ints
 from colorfast.defense.selectors.base import Selection, Selector
 
 
@@ -13,5 +15,8 @@ class NearestSelector(Selector):
     def groups(self, selection: Selection, logits: Floats) -> Ints:
         return np.zeros(len(logits), np.int64)
 
-    def settled(self, selection: Selection) -> Ints:
-        return np.full(len(selection.votes), -1)
+    def shortlist(self, selection: Selection) -> Bools:
+        return np.ones((len(selection.votes), len(self._spec.classes)), bool)
+
+    def class_votes(self, selection: Selection, nearness: Callable[[Floats], Floats]) -> Floats:
+        return nearness(selection.embeddings)

@@ -16,15 +16,23 @@ class Audit:
         self._bundle = bundle
         self._paths = dict.fromkeys([bundle.audit_path, replace(bundle, path=bundle.path.resolve()).audit_path])
 
-    def summaries(self) -> Iterator[dict[str, Any]]:
-        """Those of this very bundle."""
+    def _parts(self, name: str) -> Iterator[dict[str, Any]]:
+        """That part of each report of this very bundle."""
         for path in self._paths:
             with suppress(OSError, ValueError, KeyError, TypeError):
                 if (report := json.loads(path.read_bytes()))["bundle"] == self._bundle.digest:
-                    yield dict(report["summary"])
+                    yield dict(report[name])
 
-    def objection(self) -> str | None:
+    def summaries(self) -> Iterator[dict[str, Any]]:
+        return self._parts("summary")
+
+    def objection(self, must_have_passed: bool = False) -> str | None:
         """Why the bundle must not be served."""
+        name = self._bundle.name
         if any(summary.get("broken_certificates") for summary in self.summaries()):
-            return f"the audit of {self._bundle.name} records a broken certificate, so it is not served; build it again"
+            return f"the audit of {name} records a broken certificate, so it is not served; build it again"
+        if must_have_passed and not (gates := list(self._parts("gate"))):
+            return f"--require-audit is set, and this build of {name} has no verdict beside it; run colorfast audit"
+        if must_have_passed and not all(gate.get("passed") is True for gate in gates):
+            return f"--require-audit is set, and the audit of {name} failed its gate; see {self._bundle.audit_path}"
         return None

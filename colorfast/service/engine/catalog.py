@@ -75,7 +75,7 @@ class Catalog:
     def _load_classifier(self, first: Bundle) -> Classifier:
         bundle = self._reopened(first)
         self._audits[bundle.digest] = audit = Audit(bundle)
-        if problem := audit.objection():
+        if problem := audit.objection(self._settings.require_audit):
             raise BundleError(problem)
         runtime, (_, height, width) = self._runtime, bundle.spec(ClassifierSpec).preprocessing.shape
         if isinstance(runtime, OnnxRuntime):

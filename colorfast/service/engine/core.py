@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from colorfast.answers import Question
 from colorfast.arrays import Floats
-from colorfast.classifier import Classifier
+from colorfast.classifier import FLAGS, Classifier
 from colorfast.errors import ColorfastError, TooLargeError
 from colorfast.models.device import select_runtime
 from colorfast.models.runtime import usable_cores
@@ -104,11 +105,11 @@ class Engine:
         (result,) = await self._intake.submit(call, Task(stage, lambda works: [works[0]()], 1, stage), [work])
         return raised(result)  # type: ignore[no-any-return]
 
-    def permitted(self, model: str | None, defended: bool, epsilon: float | None) -> tuple[Classifier, float]:
-        """The classifier and the radius, if the operator's policy allows the request."""
+    def permitted(self, model: str | None, question: Question) -> Classifier:
+        """The classifier, if the operator's policy allows the question."""
         classifier = self.catalog.classifier(model)
-        self.policy.check(classifier, defended, radius := classifier.radius(epsilon))
-        return classifier, radius
+        self.policy.check(classifier, question)
+        return classifier
 
     async def decode(self, call: Call, classifier: Classifier, files: Sequence[bytes | Exception]) -> list[Any]:
         """Each file's pixels, or its error."""
@@ -132,13 +133,13 @@ class Engine:
             call.account.decoding -= len(files)
 
     async def classify(
-        self, call: Call, classifier: Classifier, images: Sequence[Any], defended: bool, radius: float
+        self, call: Call, classifier: Classifier, images: Sequence[Any], question: Question
     ) -> list[Any]:
         """For each image's pixels, the answer's fields or an error. Errors among `images` are passed on."""
-        answer = partial(self._answer, classifier, defended)
-        task = Task((classifier, defended), answer, classifier.batch_size, "classify")
-        items = [image if isinstance(image, Exception) else (image, radius) for image in images]
-        return await self._models.submit(call, task, items)
+        answer = partial(self._answer, classifier, question)
+        return await self._models.submit(
+            call, Task((classifier, question), answer, classifier.batch_size, "classify"), images
+        )
 
     def register(self, operator: Operator) -> bool:
         """Whether other replicas can now find it. It blocks, so it belongs in `offload`."""
@@ -175,15 +176,16 @@ class Engine:
             await until(lambda: sum(prepared.nbytes for prepared in call.account.operators) < OPERATOR_BYTES)
             return await self.offload(call, partial(reconstructor.prepare, operator, noise), stage="prepare")
 
-    def _answer(self, classifier: Classifier, defended: bool, items: list[tuple[Any, float]]) -> list[dict[str, Any]]:
+    def _answer(self, classifier: Classifier, question: Question, pixels: list[Any]) -> list[dict[str, Any]]:
         # NumPy gives up the interpreter's lock in each division, so there is one for the batch.
-        scales = np.array([255 if image.dtype == np.uint8 else 1 for image, _ in items], np.float32)
-        images: Floats = np.array([image for image, _ in items], np.float32) / scales[:, None, None, None]
-        answers = list(map(self.policy.released, classifier.answer(images, defended, [radius for _, radius in items])))
+        scales = np.array([255 if image.dtype == np.uint8 else 1 for image in pixels], np.float32)
+        images: Floats = np.array(pixels, np.float32) / scales[:, None, None, None]
+        answers = [self.policy.released(answer, classifier) for answer in classifier.answer(images, question)]
         name = classifier.bundle.name
-        metrics.ANSWERS.labels(name, "true" if defended else "false").inc(len(answers))
-        if defended:
-            for flag in ("certified_epsilon", "suspicious", "unfamiliar", "outside_references", "withheld"):
+        metrics.ANSWERS.labels(name, "true" if question.defended else "false").inc(len(answers))
+        if question.defended:
+            metrics.CHECKED.labels(name).inc(len(answers) * question.flags)
+            for flag in ("certified_epsilon", *FLAGS, "withheld"):
                 count = sum(bool(answer.get(flag)) for answer in answers)
                 metrics.FLAGS.labels(name, flag.removesuffix("_epsilon")).inc(count)
         return answers

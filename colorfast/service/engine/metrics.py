@@ -28,6 +28,7 @@ REDIS_UP = Gauge(
     "colorfast_redis_up", "1 while Redis answers. Absent without it.", ["cache"], multiprocess_mode="livemin"
 )
 ANSWERS = Counter("colorfast_answers", "Images classified.", ["model", "defended"])
+CHECKED = Counter("colorfast_answers_with_flags", "Defended answers whose flags were computed.", ["model"])
 FLAGS = Counter(
     "colorfast_answer_flags",
     "Defended answers that were certified, suspicious, unfamiliar, outside_references or withheld.",

@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from colorfast.classifier import Answer, Classifier
+from colorfast.answers import Answer, Question
+from colorfast.classifier import Classifier
 from colorfast.service.engine.errors import ForbiddenError
 from colorfast.service.settings import Reason, Settings
 
@@ -16,19 +17,27 @@ class Policy:
         self.withhold = settings.withhold
         self._withheld_flags = [flag for reason in settings.withhold for flag in _FLAGS.get(reason, [reason])]
         self.allow_undefended = settings.allow_undefended and not settings.withhold
+        self.needs_flags = settings.require_flags or bool(set(settings.withhold) - {"uncertified"})
 
-    def check(self, classifier: Classifier, defended: bool, radius: float) -> None:
-        if not defended and not self.allow_undefended:
+    def check(self, classifier: Classifier, question: Question) -> None:
+        if not question.defended and not self.allow_undefended:
             raise ForbiddenError("this server gives defended answers only; leave out defended=false")
-        if "uncertified" in self.withhold and radius < classifier.spec.epsilon:
-            raise ForbiddenError(f"this server needs a certificate of at least epsilon={classifier.spec.epsilon:g}")
+        if question.explain and not self.allow_undefended:
+            raise ForbiddenError("this server does not show the protected model's own answers; leave out explain=true")
+        if not question.flags and self.needs_flags:
+            raise ForbiddenError("this server checks every image for the flags; leave out flags=false")
+        least = classifier.spec.epsilon
+        if "uncertified" in self.withhold and isinstance(question.epsilon, float) and question.epsilon < least:
+            raise ForbiddenError(f"this server needs a certificate of at least epsilon={least:g}")
 
-    def released(self, answer: Answer) -> dict[str, Any]:
+    def released(self, answer: Answer, classifier: Classifier) -> dict[str, Any]:
         raised = {
             "suspicious": answer.suspicious,
             "unfamiliar": answer.unfamiliar,
             "outside_references": answer.outside_references,
-            "uncertified": not answer.certified_epsilon,
+            "uncertified": answer.certified_epsilon < classifier.spec.epsilon,
         }
-        reason = next((flag for flag in self._withheld_flags if raised[flag]), None)
-        return answer.to_dict() | ({"label": None, "class_id": None, "withheld": reason} if reason else {})
+        fields = answer.to_dict()
+        if reason := next((flag for flag in self._withheld_flags if raised[flag]), None):
+            fields |= dict.fromkeys(fields.keys() & {"label", "class_id", "top"}) | {"withheld": reason}
+        return fields

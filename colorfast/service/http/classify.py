@@ -54,9 +54,9 @@ async def classify(request: Request) -> Response:
     if upload.options:
         options = parsing.read_options(ClassifyOptions, query, upload.options)
 
-    classifier, radius = engine.permitted(options.model, options.defended, options.epsilon)
+    classifier = engine.permitted(options.model, options)
     images = await engine.decode(call, classifier, upload.files)
-    results = await engine.classify(call, classifier, images, options.defended, radius)
+    results = await engine.classify(call, classifier, images, options)
     answers = [_item(result) for result in results] if upload.many else [raised(results[0])]
     for answer, filename in zip(answers, upload.filenames, strict=False):
         answer["filename"] = filename

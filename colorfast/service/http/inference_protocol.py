@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Path, Request, Response
 
+from colorfast.answers import Question
+from colorfast.classifier import FLAGS
 from colorfast.errors import ColorfastError, InvalidInputError, NotFoundError
 from colorfast.service.engine.core import raised
 from colorfast.service.http import parsing, schemas, tensors
@@ -29,6 +31,7 @@ _OUTPUTS: dict[str, tuple[str, Any]] = {
     "outside_references": ("BOOL", False),
     "withheld": ("BYTES", ""),
 }
+_TOP_OUTPUTS = {"top_label": _OUTPUTS["label"], "top_class_id": _OUTPUTS["class_id"], "top_score": ("FP64", 0.0)}
 _INFER = schemas.operation(None, {"application/json": {"schema": schemas.inline_schema(tensors.InferenceRequest)}})
 
 Name = Annotated[str, Path(examples=["mnist"])]
@@ -71,7 +74,7 @@ async def model_ready(name: Name, request: Request) -> dict[str, Any]:
 async def infer(name: Name, request: Request) -> Response:
     """One input: preprocessed pixels as FP32 from 0 to 1 or as UINT8, or image files as BYTES (base64 in JSON).
 
-    The request's `parameters` may hold `defended` and `epsilon`.
+    The request's `parameters` may hold `defended`, `epsilon`, `top`, `explain` and `flags`.
     """
     _check_version(request)
     engine, call, body = await receive(request)
@@ -82,11 +85,18 @@ async def infer(name: Name, request: Request) -> Response:
     asked = await engine.offload(
         call, lambda: parsing.validated(tensors.InferenceRequest, parsing.read_json(head)), len(head)
     )
-    if unknown := [output.name for output in asked.outputs if output.name not in _OUTPUTS]:
-        raise InvalidInputError(f"there is no output {unknown[0][:40]!r}; there are {', '.join(_OUTPUTS)}")
-    given: dict[str, Any] = {key: asked.parameters[key] for key in ("defended", "epsilon") if key in asked.parameters}
+    given = {key: asked.parameters[key] for key in Question.model_fields if key in asked.parameters}
     options = parsing.read_options(ClassifyOptions, request.scope["query_string"], {"model": name, **given})
-    classifier, radius = engine.permitted(options.model, options.defended, options.epsilon)
+    offered = [*_OUTPUTS, *(_TOP_OUTPUTS if options.top else ()), *["explanation"] * options.explain]
+    wanted = {output.name: output.parameters for output in asked.outputs} or {output: {} for output in offered}
+    if unknown := [output for output in wanted if output not in offered]:
+        raise InvalidInputError(
+            f"there is no output {unknown[0][:40]!r}; there are {', '.join(offered)}, and more with the parameters "
+            "top and explain"
+        )
+    if wanted.keys().isdisjoint(FLAGS) and not (options.explain or engine.policy.needs_flags):
+        options = options.model_copy(update={"flags": False})
+    classifier = engine.permitted(options.model, options)
     tensor = asked.inputs[0]
     images = await engine.offload(call, lambda: tensors.read_images(tensor, binary, classifier), len(body))
     if tensor.datatype == "BYTES":
@@ -95,17 +105,30 @@ async def infer(name: Name, request: Request) -> Response:
         for position, image in enumerate(images):
             if isinstance(image, ColorfastError):
                 raise type(image)(f"image {position}: {image}")
-    results = await engine.classify(call, classifier, images, options.defended, radius)
-    return _response(asked, name, list(map(raised, results)))
+    answers = list(map(raised, await engine.classify(call, classifier, images, options)))
+    ranks = min(options.top or 0, len(classifier.spec.classes if options.defended else classifier.labels))
+    return _response(asked, name, wanted, answers, ranks)
 
 
-def _response(asked: tensors.InferenceRequest, name: str, answers: list[dict[str, Any]]) -> Response:
-    outputs, blobs = [], []
-    wanted = {output.name: output.parameters for output in asked.outputs} or {output: {} for output in _OUTPUTS}
-    for output, parameters in wanted.items():
+def _column(output: str, answers: list[dict[str, Any]], ranks: int) -> tuple[str, list[int], list[Any]]:
+    """An output's datatype, shape and flat values."""
+    if output == "explanation":
+        return "BYTES", [len(answers)], [orjson.dumps(answer[output]).decode() for answer in answers]
+    if output in _OUTPUTS:
         datatype, blank = _OUTPUTS[output]
-        values = [blank if answer.get(output) is None else answer[output] for answer in answers]
-        outputs.append(tensor := {"name": output, "datatype": datatype, "shape": [len(values)]})
+        return datatype, [len(answers)], [blank if answer.get(output) is None else answer[output] for answer in answers]
+    field, (datatype, blank) = output.removeprefix("top_"), _TOP_OUTPUTS[output]
+    entries = (entry for answer in answers for entry in answer["top"] or [{field: blank}] * ranks)
+    return datatype, [len(answers), ranks], [entry[field] for entry in entries]
+
+
+def _response(
+    asked: tensors.InferenceRequest, name: str, wanted: dict[str, Any], answers: list[dict[str, Any]], ranks: int
+) -> Response:
+    outputs, blobs = [], []
+    for output, parameters in wanted.items():
+        datatype, shape, values = _column(output, answers, ranks)
+        outputs.append(tensor := {"name": output, "datatype": datatype, "shape": shape})
         if parameters.get("binary_data", asked.parameters.get("binary_data_output")):
             blobs.append(tensors.to_binary(datatype, values))
             tensor["parameters"] = {"binary_data_size": len(blobs[-1])}  # type: ignore[assignment]

@@ -50,7 +50,7 @@ def read_options(schema: type[Schema], query: bytes, from_body: dict[str, Any] |
     for name in more.keys() & options.model_fields_set:
         if more[name] != getattr(options, name):
             raise InvalidInputError(f"{name} has one value in the query and another in the body")
-    return options.model_copy(update=more)
+    return validated(schema, options.model_dump(exclude_unset=True) | more)
 
 
 @lru_cache(256)

@@ -8,6 +8,7 @@ import numpy as np
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from colorfast.answers import Question
 from colorfast.errors import InvalidInputError
 from colorfast.reconstruction import Fourier, Gaussian, Mask, Matrix, Operator, Reconstruction, Reconstructor, read_npy
 from colorfast.reconstruction.measurements import is_one_vector
@@ -66,14 +67,14 @@ async def reconstruct(request: Request) -> Response:
     options, reconstructor, bundle = problem.options, problem.reconstructor, problem.reconstructor.bundle
     if options.classify or options.classifier:
         namesake = bundle.name if bundle.name in engine.catalog.classifiers else None
-        classifier, radius = engine.permitted(options.classifier or namesake, True, None)
+        classifier = engine.permitted(options.classifier or namesake, Question())
     images = await engine.reconstruct(call, reconstructor, problem.operator, options.noise, problem.vectors)
     origin = {"model": bundle.name, "bundle": bundle.digest}
     answers = [{"pixels": image.pixels, **image.summary(), **origin} for image in images]
     size = len(images) * images[0].pixels.nbytes
     if options.classify or options.classifier:
         pixels = await engine.offload(call, lambda: [classifier.preprocess(_picture(image)) for image in images], size)
-        for answer, result in zip(answers, await engine.classify(call, classifier, pixels, True, radius), strict=True):
+        for answer, result in zip(answers, await engine.classify(call, classifier, pixels, Question()), strict=True):
             answer["classification"] = raised(result)
     return await engine.offload(call, lambda: _response(problem, images, answers), size)
 

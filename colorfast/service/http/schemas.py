@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from colorfast.answers import Explanation, Question, Ranked
 from colorfast.bundle.classifier_spec import KeyKind, Threat
 from colorfast.service.engine.core import MAX_IMAGES
 from colorfast.service.engine.policy import Withheld
@@ -20,12 +21,8 @@ class _Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class ClassifyOptions(_Options):
+class ClassifyOptions(Question):
     model: str | None = Field(default=None, description="By default, the first classifier.", examples=["mnist"])
-    defended: bool = True
-    epsilon: float | None = Field(
-        default=None, ge=0, le=1, description="The radius to certify. By default, the bundle's."
-    )
 
 
 class ReconstructOptions(_Options):
@@ -63,11 +60,15 @@ class Classification(BaseModel):
     suspicious: bool | None = Field(
         description="The protected model and the defense disagree as they do under attack.", examples=[False]
     )
-    unfamiliar: bool | None = Field(description="The image is far from every reference.", examples=[False])
+    unfamiliar: bool | None = Field(
+        description="The image is far from every reference, or blank or faint.", examples=[False]
+    )
     outside_references: bool | None = Field(
-        description="The protected model sees a class that has no references, which the label can never be.",
+        description="The protected model is sure of a class that has no references, which the label can never be.",
         examples=[False],
     )
+    top: list[Ranked] | None = Field(default=None, description="With `top`: the label, then its likeliest rivals.")
+    explanation: Explanation | None = Field(default=None, description="With `explain`.")
     withheld: Withheld | None = Field(default=None, description="The flag for which the operator gives no label.")
     filename: str | None = Field(default=None, description="Of a multipart file.")
 
@@ -156,7 +157,10 @@ def operation(options: type[BaseModel] | None, content: dict[str, Any]) -> dict[
 
 
 def _not_null(schema: dict[str, Any]) -> dict[str, Any]:
-    return {**schema["anyOf"][0], "examples": schema.get("examples", [])} if "anyOf" in schema else schema
+    if "anyOf" not in schema:
+        return schema
+    kinds = [kind for kind in schema["anyOf"] if kind != {"type": "null"}]
+    return ({"anyOf": kinds} if len(kinds) > 1 else kinds[0]) | {"examples": schema.get("examples", [])}
 
 
 def inline_schema(model: type[BaseModel]) -> dict[str, Any]:

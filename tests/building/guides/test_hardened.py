@@ -87,6 +87,15 @@ def test_its_answers_are_free_of_batch_mates_and_near_its_float_graphs(bundle, p
     np.testing.assert_allclose(served, exact, atol=0.1 * np.abs(exact).max())
 
 
+def test_without_flags_its_labels_are_the_same(bundle):
+    classifier, rng = Classifier(bundle), np.random.default_rng(0)
+    classifier.pipeline = classifier.pipeline.with_margin(1.5)
+    images = (rng.uniform(0.3, 0.6, (40, 3, 1, 1)) + rng.normal(0, 0.1, (40, 3, 72, 72))).clip(0, 1)
+    full, quick = classifier.classify_many(images, explain=True), classifier.classify_many(images, flags=False)
+    assert {len(answer.explanation["shortlist"]) > 1 for answer in full} == {True, False}
+    assert [answer.label for answer in quick] == [answer.label for answer in full]
+
+
 @pytest.mark.parametrize(("epsilon", "least", "most"), [(None, 80, 100), (0.3, 0, 0)])
 def test_the_audit_attacks_it(bundle, photos, epsilon, least, most):
     found = audit(bundle, photos, epsilon=epsilon, steps=5, queries=5, through_model=4)

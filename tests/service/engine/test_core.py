@@ -5,13 +5,14 @@ from tests.support import SEVEN
 
 PROGRAM = """
 import asyncio, pathlib, sys, time
+from colorfast.answers import Question
 from colorfast.service.engine.core import Engine
 from colorfast.service.settings import Settings
 
 async def label(engine, file):
     call = engine.door.admit("me", time.monotonic() + 60)
-    classifier, radius = engine.permitted(None, True, None)
-    (answer,) = await engine.classify(call, classifier, await engine.decode(call, classifier, [file]), True, radius)
+    classifier = engine.permitted(None, Question())
+    (answer,) = await engine.classify(call, classifier, await engine.decode(call, classifier, [file]), Question())
     return answer["label"]
 
 scratch, image = map(pathlib.Path, sys.argv[1:])

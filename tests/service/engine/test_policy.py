@@ -107,6 +107,6 @@ def test_withheld_names_the_flag_that_fired(classifier):
         (True, True, "unfamiliar"),
         (False, False, None),
     ]:
-        released = policy.released(replace(answer, unfamiliar=far, outside_references=outside))
+        released = policy.released(replace(answer, unfamiliar=far, outside_references=outside), classifier)
         assert (released.get("withheld"), released["label"]) == (reason, None if reason else answer.label)
         assert Classification(**released).withheld == reason
