@@ -74,7 +74,7 @@ class Experiment:
         self.clean, self.labels = to_unit(sample.pixels), sample.labels
         self._crafted = {CLEAN: self.clean}
         # The pixels key holds the references themselves, and the model is right on each.
-        self.references = np.array(IndexData.open(self.deepest.bundle).keys).reshape(-1, *self.clean.shape[1:])
+        self.references = np.array(IndexData.open(self.deepest.bundle).embeddings).reshape(-1, *self.clean.shape[1:])
         self.owners = self.deepest.classes[self.deepest.reference_places]
 
     def images(self, attack: Attack) -> Floats:

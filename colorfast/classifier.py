@@ -90,7 +90,7 @@ class Classifier:
     def answer(self, images: Floats, question: Question) -> list[Answer]:
         """One batch of preprocessed images."""
         columns = self._defended(images, question) if question.defended else self._undefended(images, question)
-        origin = {"threat": self.spec.threat, "model": self.bundle.name, "bundle": self.bundle.digest}
+        origin: dict[str, Any] = {"threat": self.spec.threat, "model": self.bundle.name, "bundle": self.bundle.digest}
         rows = (dict(zip(columns, row, strict=True)) | origin for row in zip(*columns.values(), strict=True))
         return [Answer(self.labels[row["class_id"]], defended=question.defended, **row) for row in rows]
 

@@ -29,7 +29,7 @@ class Votes:
         self._leaky = cache(lambda leak: differentiable(served, leak))
         self.pipeline: Pipeline = self._leaky(None)
         """With its true gradients."""
-        embeddings = IndexData.open(served.bundle).keys
+        embeddings = IndexData.open(served.bundle).embeddings
         pool, put = self._pool(embeddings, images), self.pipeline.runtime.put
         self._embeddings: Tensor = put(embeddings[pool])
         self._places = put(served.reference_places[pool])

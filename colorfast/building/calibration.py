@@ -76,4 +76,4 @@ def calibrate_scores(votes: Floats, answers: Ints, truth: Ints, margin: float) -
     # A greater lead never lowers the score.
     weights = minimize(label_loss, np.zeros(4), bounds=[(None, None), (0, None), (0, None), (None, None)]).x
     (sharpness,) = minimize(rival_loss, np.ones(1), bounds=[(0.01, 100)]).x
-    return ScoreCalibration(vote_scale=scale, label_weights=tuple(weights), rival_sharpness=sharpness)
+    return ScoreCalibration(vote_scale=scale, label_weights=weights.tolist(), rival_sharpness=sharpness)

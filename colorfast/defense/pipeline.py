@@ -29,7 +29,7 @@ from colorfast.defense.whitening import wct_graph
 from colorfast.errors import InvalidInputError
 from colorfast.models.runtime import Program, Runtime
 from colorfast.reference_index.search import IndexData, ReferenceIndex
-from colorfast.reference_index.statistics import Statistics, StatisticsFile
+from colorfast.reference_index.statistics import ROWS, Statistics, StatisticsFile
 
 RESIDENT_BYTES = 4 * 2**30
 """Statistics up to this size live on the GPU. Larger ones are sent batch by batch."""
@@ -77,7 +77,11 @@ class Pipeline:
         on_gpu, file = runtime.device == "cuda", StatisticsFile(bundle)
         self.index = ReferenceIndex(IndexData.open(bundle), on_gpu)
         self.statistics = statistics or file
-        self._resident = runtime.put(file.rows) if on_gpu and file.rows.nbytes <= RESIDENT_BYTES else None
+        self._resident = None
+        if on_gpu and file.rows.nbytes <= RESIDENT_BYTES:  # Read, since a mapped file that shrinks kills the process.
+            self._resident = runtime.put(np.load(bundle.file(ROWS)))
+        if REFERENCE_CLASSES in bundle.manifest.files:
+            self.reference_places = np.load(bundle.file(REFERENCE_CLASSES))
         self.certifier: Certifier = NoCertifier()
         if self.spec.certifier == "intervals":
             self.certifier = IntervalCertifier(onnx.load(bundle.file(SELECTOR)), runtime)
@@ -184,7 +188,7 @@ class Pipeline:
             references, distances = self.index.neighbours(embeddings, np.zeros_like(rows), count)
             nearest = np.repeat(distances[:, -1:], len(self.classes), 1)
             np.minimum.at(nearest, (rows[:, None], self.reference_places[references]), distances)
-            return -np.log(nearest + np.float32(1e-6))
+            return np.asarray(-np.log(nearest + np.float32(1e-6)))
 
         return self.selector.class_votes(selection, nearness)
 
@@ -221,11 +225,10 @@ class Pipeline:
 
     @cached_property
     def reference_places(self) -> Ints:
-        """Each reference's position in `classes`."""
-        if REFERENCE_CLASSES in self.bundle.manifest.files:
-            stored: Ints = np.load(self.bundle.file(REFERENCE_CLASSES))
-            return stored
-        # Format 1 kept it only as a guide's groups. Otherwise it is read off the answer that the reference leads to.
+        """Each reference's position in `classes`, as stored, or worked out for a bundle of format 1.
+
+        That kept it only as a guide's groups. Otherwise it is read off the answer that the reference leads to.
+        """
         if self.index.groups.any():
             return self.index.groups
         noise = np.random.default_rng(0).standard_normal((32, *astuple(self.spec.layers[0].shape)), np.float32)

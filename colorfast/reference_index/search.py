@@ -30,7 +30,7 @@ _FAR = np.sqrt(np.finfo(np.float32).max)
 class IndexData:
     """Plain arrays, so that opening a bundle never runs FAISS's own deserialiser."""
 
-    keys: Floats
+    embeddings: Floats
     """`[references, size]`"""
     cells: Ints
     """Each reference's cell."""
@@ -39,37 +39,41 @@ class IndexData:
     cell_groups: Ints
 
     @classmethod
-    def partition(cls, keys: Floats, groups: Ints, scan_limit: int = SCAN_LIMIT) -> Self:
-        cells, centroids, cell_groups = np.zeros(len(keys), np.int64), [], list[int]()
+    def partition(cls, embeddings: Floats, groups: Ints, scan_limit: int = SCAN_LIMIT) -> Self:
+        cells, centroids, cell_groups = np.zeros(len(embeddings), np.int64), [], list[int]()
         for group in range(groups.max() + 1):
             members = np.flatnonzero(groups == group)
-            group_keys = np.ascontiguousarray(keys[members])
+            group_embeddings = np.ascontiguousarray(embeddings[members])
             cells[members] = len(cell_groups)
-            found = group_keys.mean(0, keepdims=True)
-            if group_keys.size > scan_limit:
+            found = group_embeddings.mean(0, keepdims=True)
+            if group_embeddings.size > scan_limit:
                 means = faiss.Kmeans(
-                    group_keys.shape[1],
-                    math.isqrt(len(group_keys)),
+                    group_embeddings.shape[1],
+                    math.isqrt(len(group_embeddings)),
                     niter=10,
                     min_points_per_centroid=1,
                     max_points_per_centroid=64,
                 )
-                means.train(group_keys)
-                used, assigned = np.unique(means.assign(group_keys)[1], return_inverse=True)
+                means.train(group_embeddings)
+                used, assigned = np.unique(means.assign(group_embeddings)[1], return_inverse=True)
                 cells[members] += assigned
                 found = np.asarray(means.centroids)[used]
             centroids.append(found)
             cell_groups += [group] * len(found)
-        return cls(keys, cells, np.concatenate(centroids), np.array(cell_groups))
+        return cls(embeddings, cells, np.concatenate(centroids), np.array(cell_groups))
 
     def save(self, folder: Path) -> None:
         for field in fields(self):
-            np.save(folder / f"index-{field.name}.npy", getattr(self, field.name))
+            np.save(folder / _file(field.name), getattr(self, field.name))
 
     @classmethod
     def open(cls, bundle: Bundle) -> Self:
         """Read, not mapped: a file that is overwritten meanwhile would kill a server with SIGBUS."""
-        return cls(*(np.load(bundle.file(f"index-{field.name}.npy")) for field in fields(cls)))
+        return cls(*(np.load(bundle.file(_file(field.name))) for field in fields(cls)))
+
+
+def _file(field: str) -> str:
+    return f"index-{'keys' if field == 'embeddings' else field}.npy"
 
 
 class ReferenceIndex:
@@ -79,9 +83,11 @@ class ReferenceIndex:
         """Each reference's group."""
         self._fallback = np.unique(self.groups, return_index=True)[1]
         self.exact = len(data.centroids) == len(self._fallback)
-        probes = 1 if self.exact else int(np.clip(SCAN_LIMIT * len(data.centroids) // data.keys.size, 2, MAX_PROBES))
+        probes = (
+            1 if self.exact else int(np.clip(SCAN_LIMIT * len(data.centroids) // data.embeddings.size, 2, MAX_PROBES))
+        )
         self._cells = _lists(data.centroids, data.cell_groups, 1)
-        self._references = _lists(data.keys, data.cells, probes)
+        self._references = _lists(data.embeddings, data.cells, probes)
         if on_gpu and faiss.get_num_gpus():
             self._references = _GpuLists(self._references)
 
@@ -118,9 +124,9 @@ class _GpuLists:
             return self._lists.search_preassigned(*arguments)
 
 
-def recall(index: ReferenceIndex, keys: Floats, queries: Floats, groups: Ints) -> float:
-    """The share of `queries` for which `index` finds a reference as near as an exact search of `keys` does."""
-    exact = _lists(keys, index.groups, 1).search_preassigned(queries, 1, groups[:, None], None)[0][:, 0]
+def recall(index: ReferenceIndex, embeddings: Floats, queries: Floats, groups: Ints) -> float:
+    """The share of `queries` for which `index` finds a reference as near as an exact search of `embeddings` does."""
+    exact = _lists(embeddings, index.groups, 1).search_preassigned(queries, 1, groups[:, None], None)[0][:, 0]
     return float(np.mean(index.search(queries, groups)[1] <= np.sqrt(exact) * (1 + 1e-5)))
 
 

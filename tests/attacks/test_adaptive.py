@@ -72,7 +72,7 @@ def test_an_attack_finds_a_false_certificate(guided, twelve_digits, monkeypatch)
 
 def test_brief_attacks_defeat_the_pixels_key(pixels_bundle):
     served = Pipeline(pixels_bundle, OnnxRuntime())
-    keys = np.array(IndexData.open(pixels_bundle).keys)
+    keys = np.array(IndexData.open(pixels_bundle).embeddings)
     images = keys[:: len(keys) // 12].reshape(-1, *served.spec.preprocessing.shape)
     labels = served.defend(images).class_ids
     assert briefly(served, images, labels, 0.001)[0].held.all()

@@ -14,7 +14,9 @@ from tests.support import DIGITS
 
 def test_images_that_the_build_saw_are_left_out_and_counted(pixels_bundle, tmp_path):
     spec = pixels_bundle.spec(ClassifierSpec)
-    reference = np.rint(IndexData.open(pixels_bundle).keys[0] * 255).astype(np.uint8).reshape(spec.preprocessing.shape)
+    reference = (
+        np.rint(IndexData.open(pixels_bundle).embeddings[0] * 255).astype(np.uint8).reshape(spec.preprocessing.shape)
+    )
     (folder := tmp_path / spec.labels[0]).mkdir()
     Image.fromarray(reference[0]).save(folder / "seen.png")
     (folder / "broken.png").write_bytes(b"not a picture")

@@ -28,7 +28,7 @@ def test_every_reference_gives_its_class_whatever_the_front_does(scale):
 
 def test_searches_from_several_threads_are_the_cpus(classifier):
     data, groups = IndexData.open(classifier.bundle), classifier.pipeline.index.groups
-    queries, index = np.array(data.keys), ReferenceIndex(data, on_gpu=True)
+    queries, index = np.array(data.embeddings), ReferenceIndex(data, on_gpu=True)
     with ThreadPoolExecutor(4) as pool:
         for found, _ in pool.map(lambda _: index.search(queries, groups), range(20)):
             np.testing.assert_array_equal(found, classifier.pipeline.index.search(queries, groups)[0])
