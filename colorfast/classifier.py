@@ -14,7 +14,7 @@ from colorfast.answers import Answer, Explanation, Measured, Question, Ranked
 from colorfast.arrays import Doubles, Floats, Ints, to_unit
 from colorfast.bundle.storage import Bundle, open_bundle
 from colorfast.defense.pipeline import Pipeline, Verdicts
-from colorfast.defense.scores import softmax
+from colorfast.defense.scores import MODEL_SCORES
 from colorfast.defense.selectors.base import Selection
 from colorfast.errors import InvalidInputError, explain
 from colorfast.images.decode import normalise
@@ -98,7 +98,8 @@ class Classifier:
         logits = self.pipeline.undefended(images)
         columns: Columns = {"class_id": logits.argmax(1).tolist(), "certified_epsilon": [0.0] * len(images)}
         if question.top:
-            columns["top"] = self._ranked(softmax(logits), np.arange(len(self.labels)), logits.argmax(1), question.top)
+            scores = MODEL_SCORES[self.spec.model_scores](logits)
+            columns["top"] = self._ranked(scores, np.arange(len(self.labels)), logits.argmax(1), question.top)
         return columns
 
     def _defended(self, images: Floats, question: Question) -> Columns:

@@ -1,6 +1,7 @@
 """The paper's analysis of hidden layers: nearest neighbours, t-SNE, and features turned back into pictures."""
 
 import base64
+import logging
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ from colorfast.models.graph import float_tensor
 from colorfast.models.runtime import Program
 from colorfast.models.split import Place, SplitModel
 
+log = logging.getLogger(__name__)
+
 GALLERY_PER_IMAGE = 2
 GALLERY_LEAST = 200
 SHOWN = 6
@@ -52,7 +55,7 @@ class Layers:
             places |= {done + layer: (number, place) for layer, place in numbered.items() if layer}
             done += sum(node.op_type == "Conv" for node in graph.graph.node)
         order = sorted(places)
-        self.numbers = sorted({order[round(position)] for position in np.linspace(0, len(order) - 1, 5)[1:]})
+        self.numbers = sorted({order[round(at)] for at in np.linspace(0, len(order) - 1, 5)[1:] if order})
         self._taps: list[dict[int, Program]] = [{} for _ in graphs]
         self._at_cut = set()
         for layer in self.numbers:
@@ -88,9 +91,11 @@ def nearest(queries: Floats, gallery: Floats) -> Ints:
 
 def study_features(
     served: Pipeline, data: Path, images: Floats, adversarial: Floats, labels: Ints, options: AuditOptions
-) -> dict[str, Any]:
+) -> dict[str, Any] | None:
     gallery, owners = _gallery(served, data, images, options)
-    layers = Layers(served)
+    if not (layers := Layers(served)).numbers:
+        log.warning("--features looks at convolutions, and this model has none")
+        return None
     known = layers.vectors(gallery)
     queries = {
         "clean": layers.vectors(images),

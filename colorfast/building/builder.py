@@ -38,7 +38,7 @@ from colorfast.defense.pipeline import Pipeline, Verdicts
 from colorfast.errors import BuildError, UnsupportedOperatorError
 from colorfast.images.datasets import Dataset, open_dataset
 from colorfast.models.device import select_runtime
-from colorfast.models.graph import shape_of
+from colorfast.models.graph import SCORES_PROPERTY, shape_of
 from colorfast.models.onnx_import import image_input, standardise
 from colorfast.models.runtime import OnnxRuntime, Program, Runtime
 from colorfast.models.split import SplitModel
@@ -66,6 +66,8 @@ class _Build:
         self.model = SplitModel(standardise(self.source.graph, self.preprocessing.shape, self.normalisation))
         self.cuts = self.model.find_cuts(options.layers)
         outputs = shape_of(self.model.whole.graph.output[0])[1]
+        properties = {entry.key: entry.value for entry in self.model.whole.metadata_props}
+        self.model_scores: Any = properties.get(SCORES_PROPERTY, "softmax")
         self.labels = labels_of(self.source, options, outputs)
         class_outputs = alternatives.matched_classes(dataset.class_names, self.labels)
 
@@ -106,15 +108,17 @@ class _Build:
     def _add_graphs(self) -> tuple[Floats, References]:
         """Returns the model's held-out logits for the corpus's classes. Whatever can fail comes before training."""
         corpus, runtime = self.corpus, self.runtime
-        graphs = self.model.split(self.cuts)
-        for number, graph in enumerate(graphs):
-            onnx.save(graph, self.folder / stage_file(number))
-        stages = [runtime.load(graph) for graph in graphs]
+        stages = self._add_stages()
         features = self.held_out.features(self.folder / stage_file(0), runtime)
         logits = self.held_out.map(lambda rows: self._logits(stages[1:], features[rows]), "Checking the model")
         self._check_plausible(logits)
         del self.source  # A copy of the whole model.
-        references, logits = self._references(stages, graphs[-1]), logits[:, corpus.classes]
+        references, logits = self._references(stages), logits[:, corpus.classes]
+        at_default_map = not self.options.layers and self.model.last_vector not in ([], self.cuts)
+        if self.plan.selector == "guide" and at_default_map and not references.proven.all():
+            log.info("Some references cannot be proven at the last map, so the model is cut at its last vector")
+            self.cuts = self.model.last_vector
+            references = self._references(stages := self._add_stages())
 
         def mirrorable() -> Bools:
             """A class whose mirror images the model calls something else, such as a left arrow, is never mirrored."""
@@ -132,6 +136,11 @@ class _Build:
         del self.model
         return logits, references
 
+    def _add_stages(self) -> list[Program]:
+        for number, graph in enumerate(self.model.split(self.cuts)):
+            onnx.save(graph, self.folder / stage_file(number))
+        return [self.runtime.load(self.folder / stage_file(number)) for number in range(len(self.cuts) + 1)]
+
     def _logits(self, stages: list[Program], values: Any) -> Any:
         for stage in stages:
             (values,) = stage(values)
@@ -148,9 +157,9 @@ class _Build:
         better = better or alternatives.kept(self.scratch, inputs, lambda: trials.better_settings(answers, chance))
         checks.refuse_if_misread(accuracy, lowest, better, self.options)
 
-    def _references(self, stages: list[Program], tail: onnx.ModelProto) -> References:
-        corpus = self.corpus
-        prover = make_prover(tail, corpus.classes) if self.plan.selector == "guide" else None
+    def _references(self, stages: list[Program]) -> References:
+        corpus, tail = self.corpus, self.folder / stage_file(len(stages) - 1)
+        prover = make_prover(onnx.load(tail), corpus.classes) if self.plan.selector == "guide" else None
         inputs = [file_checksum(self.folder / stage_file(number)) for number in range(len(stages))], bool(prover)
         picker = ReferencePicker(corpus, self.runtime, stages, prover, Scratch(self.scratch.folder("model", inputs)))
         quota = self.options.references or self.plan.references
@@ -199,6 +208,7 @@ class _Build:
             disagreement=plan.disagreement,
             flat_gradients=plan.trained_through_bounds,
             dynamic_int8=plan.int8 == "dynamic",
+            model_scores=self.model_scores,
             threat=self.options.threat,
             epsilon=plan.epsilon,
             margin=self._margin(certifier, logits) if plan.selector == "guide" else 0.0,

@@ -1,6 +1,5 @@
 """What a user can say about a build. docs/building.md explains each option."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,6 +9,7 @@ from colorfast.bundle.classifier_spec import Threat
 from colorfast.errors import BuildError, explain
 from colorfast.images.preprocess import Fit, Interpolation
 from colorfast.models.device import Device
+from colorfast.quantities import fraction
 
 
 def _several(value: Any) -> Any:
@@ -28,11 +28,6 @@ def _colour(value: Any) -> Any:
     return parts * 3 if len(parts) == 1 else parts
 
 
-def _fraction(value: Any) -> Any:
-    match = re.fullmatch(r"\s*([\d.]+)\s*/\s*([1-9][\d.]*)\s*", value) if isinstance(value, str) else None
-    return float(match[1]) / float(match[2]) if match else value
-
-
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_several)]
 Side = Annotated[int, Field(ge=1, le=4096)]
 Level = Annotated[int, Field(ge=0, le=255)]
@@ -45,7 +40,7 @@ class BuildOptions(BaseModel):
 
     layers: Annotated[tuple[str, ...], BeforeValidator(_several)] = ()
     key: Annotated[str, BeforeValidator(str)] | None = None
-    epsilon: Annotated[float, Field(gt=0, lt=0.5), BeforeValidator(_fraction)] | None = None
+    epsilon: Annotated[float, Field(gt=0, lt=0.5), BeforeValidator(fraction)] | None = None
     threat: Threat = "white-box"
     labels: Path | None = None
     output: Annotated[str, BeforeValidator(str)] | None = None
@@ -57,7 +52,7 @@ class BuildOptions(BaseModel):
 
     size: Annotated[tuple[Side, Side], BeforeValidator(_size)] | None = None
     fit: Fit | None = None
-    crop_fraction: Annotated[float, Field(gt=0, le=1), BeforeValidator(_fraction)] | None = None
+    crop_fraction: Annotated[float, Field(gt=0, le=1), BeforeValidator(fraction)] | None = None
     interpolation: Interpolation | None = None
     background: Annotated[tuple[Level, Level, Level], BeforeValidator(_colour)] | None = None
     padding: Annotated[int, Field(ge=0)] = 0

@@ -36,7 +36,7 @@ def make_prover(tail: onnx.ModelProto, classes: list[int]) -> ReferenceProver | 
     try:
         return ReferenceProver(tail, classes)
     except UnsupportedOperatorError as error:
-        log.warning("The references cannot be proven, so no answer will be certified: %s", error)
+        log.warning("No reference can be proven at this cut: %s", error)
         return None
 
 

@@ -35,7 +35,7 @@ def log_figures(figures: HeldOutFigures, spec: ClassifierSpec) -> None:
     if spec.selector == "guide" and unproven:
         log.warning(
             "No reference could be proven for %s. Those answers are never certified, and an attacker may change them "
-            "through the model, whatever the guide says.",
+            "through the model, whatever the guide says. Leave out --layer.",
             ", ".join(unproven),
         )
     if len(spec.classes) < len(spec.labels):

@@ -34,7 +34,7 @@ class ScoreCalibration(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     vote_scale: float
-    label_weights: tuple[float, float, float, float]
+    label_weights: list[float]
     rival_sharpness: float
 
 
@@ -68,4 +68,6 @@ class ClassifierSpec(BaseModel):
     unfamiliar_above: float = 0.0
     faint_below: float = 0.0
     outside_above: float = -1.0
+    model_scores: Literal["softmax", "sigmoid", "plain"] = "softmax"
+    """What makes the protected model's own scores of its last stage's output."""
     scores: ScoreCalibration | None = None

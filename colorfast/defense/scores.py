@@ -4,6 +4,9 @@ The softmax after colouring describes the reference and not the image, and the b
 see. So the scores come from the selector's votes and the label alone.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from colorfast.arrays import Doubles, Floats, Ints
@@ -14,6 +17,13 @@ def softmax(values: Floats | Doubles) -> Doubles:
     with np.errstate(invalid="ignore"):
         weights = np.exp(np.nan_to_num(values - values.max(1, keepdims=True).astype(float), nan=0.0))
     return np.asarray(weights / weights.sum(1, keepdims=True))
+
+
+def sigmoid(values: Floats | Doubles) -> Doubles:
+    return np.exp(-np.logaddexp(0, -np.nan_to_num(values)), dtype=np.float64)
+
+
+MODEL_SCORES: dict[str, Callable[[Floats], Any]] = {"softmax": softmax, "sigmoid": sigmoid, "plain": np.nan_to_num}
 
 
 def rivals(votes: Floats, places: Ints, scale: float) -> Doubles:
@@ -34,7 +44,7 @@ def class_scores(calibration: ScoreCalibration, votes: Floats, places: Ints, mar
     """`[batch, classes]`, each row adding up to 1. `places` are the labels' positions among the classes."""
     gaps = rivals(votes, places, calibration.vote_scale)
     log_odds = label_features(gaps, margin / calibration.vote_scale) @ calibration.label_weights
-    right = np.exp(-np.logaddexp(0, -log_odds))
+    right = sigmoid(log_odds)
     scores = (1 - right[:, None]) * softmax(calibration.rival_sharpness * gaps)
     scores[np.arange(len(scores)), places] = right
     return scores

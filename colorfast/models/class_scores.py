@@ -11,6 +11,7 @@ from onnx import helper
 
 from colorfast.errors import BuildError
 from colorfast.models.graph import (
+    SCORES_PROPERTY,
     GraphBuilder,
     attributes_of,
     float_tensor,
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 LEAST_PROBABILITY = 1e-30
 
 _LAYERS = {"Gemm", "MatMul", "Conv"}
+_SOFTMAXES = {"Softmax", "LogSoftmax"}
 _RESHAPING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 
 
@@ -101,7 +103,9 @@ def end_with_logits(model: onnx.ModelProto, values: dict[str, Any], batch: int, 
     producers, tensor = producers_of(model), model.graph.output[0].name
     if tensor not in values or np.asarray(values[tensor]).dtype != np.float32:
         raise BuildError(f"the model's output {tensor} does not hold float scores; name another with --output")
+    taken_off = set()
     while _keeps_order(producers[tensor], values, batch):
+        taken_off.add(producers[tensor].op_type)
         tensor = producers[tensor].input[0]
     if values[tensor].shape[:1] != (batch,):
         raise BuildError(f"the model gives {list(values[tensor].shape)} for {batch} images, and not a row for each")
@@ -123,6 +127,9 @@ def end_with_logits(model: onnx.ModelProto, values: dict[str, Any], batch: int, 
     if probable and np.allclose(scores.sum(1), 1, atol=1e-3):  # As an ensemble's mean is.
         output = graph.op("Log", graph.op("Max", output, LEAST_PROBABILITY))
         scores = np.log(np.maximum(scores, np.float32(LEAST_PROBABILITY)))
+    elif values[tensor].size > batch and (probable or ("Sigmoid" in taken_off and not taken_off & _SOFTMAXES)):
+        # Each class is scored on its own, as in a model that can give several labels.
+        model.metadata_props.add(key=SCORES_PROPERTY, value="plain" if probable else "sigmoid")
     graph.insert_into(model)
     replace_all(model.graph.output, [float_tensor(output, ["batch", scores.shape[1]])])
     values[output] = scores
@@ -134,7 +141,7 @@ def _keeps_order(node: onnx.NodeProto, values: dict[str, Any], batch: int) -> bo
     if not isinstance(before, np.ndarray):
         return False
     classes = before.size // batch
-    if node.op_type in ("Softmax", "LogSoftmax"):
+    if node.op_type in _SOFTMAXES:
         return bool(before.shape[attributes_of(node).get("axis", -1)] == classes)
     if node.op_type == "Transpose":
         return len(before) == batch and attributes_of(node).get("perm", [-1])[0] == 0 and classes in before.shape[1:]

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 OPSET = 18
 IR_VERSION = 10
 LABELS_PROPERTY = "colorfast.labels"
+SCORES_PROPERTY = "colorfast.scores"
 RECIPE_PROPERTY = "colorfast.recipe"
 
 Shape = Sequence[int | str]

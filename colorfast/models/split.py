@@ -31,9 +31,9 @@ class SplitModel:
         self.cuts = [place for place in self.places if place.valid]
         # Branches that meet only in the scores leave no vector but the output.
         vectors = [place for place in found if place.axes == VECTOR and place.valid]
-        if last_vector := [place for place in vectors if place.tensor != output][-1:] or vectors:
-            self.places += last_vector
-            self.cuts = self.cuts or last_vector
+        self.last_vector = [place for place in vectors if place.tensor != output][-1:] or vectors
+        self.places += self.last_vector
+        self.cuts = self.cuts or self.last_vector
         self.numbered: dict[int, Place] = {}
         """The paper's numbering: layer K is the K-th convolution after its activation."""
         for place in sorted(self.places, key=lambda place: place.operator not in _ACTIVATIONS):

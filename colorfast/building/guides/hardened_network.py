@@ -26,6 +26,7 @@ class HardenedNetwork(nn.Module):
         self.backbone, self._native = found.module.eval(), found.shape
         for name, values in (("mean", found.normalisation.mean), ("deviation", found.normalisation.std)):
             self.register_buffer(name, torch.tensor(values)[:, None, None] / found.normalisation.scale)
+        self._bgr = found.normalisation.bgr
         for name in ("rows", "columns"):
             self.register_buffer(name, torch.empty(0), persistent=False)
         try:
@@ -54,7 +55,7 @@ class HardenedNetwork(nn.Module):
             images = self.rows @ images @ self.columns.T
             if images.shape[1] != self._native[0]:
                 images = images.mean(1, keepdim=True).repeat(1, self._native[0], 1, 1)
-            images = (images - self.mean) / self.deviation
+            images = ((images.flip(1) if self._bgr else images) - self.mean) / self.deviation
         embeddings: Tensor = self.backbone(images.contiguous(memory_format=self._layout))
         return embeddings.float()
 
