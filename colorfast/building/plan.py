@@ -49,7 +49,7 @@ _PLANS = {
         int8="static",
         int8_cost=0.01,
         references=20,
-        margin_cost=0.05,
+        margin_cost=0.08,
         false_suspicion=0.05,
         # The best published networks keep little more than half on small photos.
         least_kept=0.25,

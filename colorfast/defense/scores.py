@@ -20,7 +20,7 @@ def softmax(values: Floats | Doubles) -> Doubles:
 
 
 def sigmoid(values: Floats | Doubles) -> Doubles:
-    return np.exp(-np.logaddexp(0, -np.nan_to_num(values)), dtype=np.float64)
+    return np.asarray((1 + np.tanh(np.nan_to_num(values.astype(np.float64)) / 2)) / 2)
 
 
 MODEL_SCORES: dict[str, Callable[[Floats], Any]] = {"softmax": softmax, "sigmoid": sigmoid, "plain": np.nan_to_num}
@@ -31,7 +31,7 @@ def rivals(votes: Floats, places: Ints, scale: float) -> Doubles:
     with np.errstate(invalid="ignore"):
         gaps = np.nan_to_num((votes - votes[np.arange(len(votes)), places, None].astype(float)) / scale).clip(-50, 50)
     gaps[np.arange(len(votes)), places] = -np.inf
-    return gaps
+    return np.asarray(gaps)
 
 
 def label_features(gaps: Doubles, margin: float) -> Doubles:
