@@ -1,4 +1,4 @@
-"""What runs the graphs: ONNX Runtime on a CPU, or PyTorch on a GPU."""
+"""What runs the graphs, and its kind for a CPU: ONNX Runtime."""
 
 import math
 import os
@@ -18,8 +18,9 @@ SHARED_BYTES = 4 * 2**20
 """A graph with fewer weights than this is done with a small image before a second thread has woken."""
 LONE_CALLS = 8
 
-Arithmetic = Literal["exact", "fast"]
-"""`exact` is IEEE float32 in plain sums, which is what proofs cover. `fast` is whatever the device does quickest."""
+Arithmetic = Literal["exact", "float32", "fast"]
+"""`exact` is IEEE float32 in plain sums, which is what proofs cover. `float32` may use any algorithm, and `fast` is
+whatever the device does quickest."""
 
 Program = Callable[..., list[Any]]
 """A loaded graph. It takes NumPy arrays or its runtime's tensors in the graph's order, and returns the latter."""
@@ -28,6 +29,8 @@ Program = Callable[..., list[Any]]
 class Runtime(Protocol):
     device: str
     runs_int8: bool
+    fallback: "Runtime | None"
+    """What takes over from a GPU that fails its check. Without one, that is an error."""
 
     def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program: ...
 
@@ -60,6 +63,7 @@ def int8_saturates() -> bool:
 class OnnxRuntime:
     device = "cpu"
     runs_int8 = True
+    fallback: Runtime | None = None
 
     def __init__(self, threads: int | None = None, lone_threads: int = 1, spin: bool = True) -> None:
         """The defaults suit one caller. In a server each core runs a batch, and threads that `spin` would slow those.

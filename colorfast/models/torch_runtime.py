@@ -11,18 +11,19 @@ from torch import Tensor
 
 from colorfast.errors import DeviceError
 from colorfast.models.interpreter import Interpreter, plain_sum_conv
-from colorfast.models.runtime import Arithmetic, Program
+from colorfast.models.runtime import Arithmetic, Program, Runtime
 
 
 class TorchRuntime:
     runs_int8 = False
+    fallback: Runtime | None = None
 
     def __init__(self, device: str) -> None:
         self.device = device
 
     def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program:
         exact = arithmetic == "exact"
-        dtype = torch.float32 if exact or self.device == "cpu" else torch.float16
+        dtype = torch.float32 if arithmetic != "fast" or self.device == "cpu" else torch.float16
         interpreter = Interpreter(_model(graph), self.device, dtype, {"Conv": plain_sum_conv} if exact else None)
 
         # A program that uses this library may call it under autocast, or change the process's precision at any time.
