@@ -6,7 +6,7 @@ BIN := .venv/bin
 serve: .venv/installed-core
 	$(BIN)/colorfast serve $(ARGS)
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/kserve/installed
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/installed-dev
@@ -28,6 +28,12 @@ gpu: .venv/installed-core .venv/installed-gpu
 .venv/installed-bench: EXTRAS := [dev,bench]
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.$(EXTRAS)'
+	touch $@
+
+# The tests call the server with kserve's client, which needs an older protobuf than Triton's does.
+.venv/kserve/installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/kserve
+	.venv/kserve/bin/pip install --no-compile 'kserve>=0.21'
 	touch $@
 
 $(BIN)/pip:

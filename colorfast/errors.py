@@ -1,15 +1,27 @@
 """Errors that a user can act on. Each carries the HTTP status that the server answers it with."""
 
 from collections.abc import Sized
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 MAX_FIELDS = 32
+
+Schema = TypeVar("Schema", bound="BaseModel")
 
 
 def explain(invalid: Any) -> str:
     """A pydantic or FastAPI validation error in one line: the first few fields at fault, without their values."""
     problems = invalid.errors()[:3]
     return "; ".join(f"{'.'.join(map(str, problem['loc'])) or 'input'}: {problem['msg']}" for problem in problems)
+
+
+def validated(schema: type[Schema], value: Any) -> Schema:
+    try:
+        return schema.model_validate(value)
+    except ValueError as error:  # pydantic's own error is one.
+        raise InvalidInputError(explain(error)) from error
 
 
 def check_field_count(fields: Sized, name: str) -> None:

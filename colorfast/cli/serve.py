@@ -16,6 +16,7 @@ def serve(
     ] = None,
     host: Annotated[str | None, Option(show_default="127.0.0.1")] = None,
     port: Annotated[int | None, Option(show_default="8000")] = None,
+    grpc_port: Annotated[int | None, Option(help="Also serve the Open Inference Protocol over gRPC there.")] = None,
     device: Annotated[DeviceName | None, Option(show_default="auto")] = None,
     redis: Annotated[str | None, Option(help="The URL of a Redis that replicas share.")] = None,
     only: Annotated[Literal["classify", "reconstruct"] | None, Option(help="Serve just these routes.")] = None,
@@ -45,7 +46,7 @@ def serve(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from pydantic import ValidationError
 
-    from colorfast.service.http import server
+    from colorfast.service import server
     from colorfast.service.settings import Settings
 
     try:

@@ -26,6 +26,7 @@ class Settings(BaseSettings):
     only: Literal["classify", "reconstruct"] | None = None
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    grpc_port: int | None = Field(None, ge=1, le=65535)
     device: Device = "auto"
     workers: int = Field(1, ge=1)
     threads: int | None = Field(None, ge=1)
@@ -59,6 +60,10 @@ class Settings(BaseSettings):
             )
         if self.require_bundles and not self.bundles:
             raise InvalidInputError("no bundle is named and the demo ones are ruled out; set COLORFAST_BUNDLES")
+        if self.grpc_port and self.only == "reconstruct":
+            raise InvalidInputError("gRPC serves classifiers alone, so --only reconstruct rules out --grpc-port")
+        if self.grpc_port == self.port:
+            raise InvalidInputError(f"--grpc-port and --port are both {self.port}; each needs its own")
         return self
 
 

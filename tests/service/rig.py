@@ -107,6 +107,10 @@ def resident_mib(server):
     return psutil.Process(server.process.pid).memory_info().rss / 2**20
 
 
+def peak_mib(server):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) / 1024
+
+
 def refuses_connections(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) != 0

@@ -12,6 +12,7 @@ from colorfast.service.engine.errors import OverloadedError, UnavailableError
 
 Result = TypeVar("Result")
 
+UNMEASURED_BODIES = 4
 LATE = "the request's deadline passed before it could be answered; try again"
 
 
@@ -25,6 +26,8 @@ class Account:
     """Images of requests that are in the intake queue, with those already decoded."""
     operators: Counter[Prepared] = field(default_factory=Counter)
     """How many of the requests use each."""
+    unmeasured: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(UNMEASURED_BODIES))
+    """Held while a body is unpacked, or read whole: its size is known only afterwards."""
     preparing: asyncio.Lock = field(default_factory=asyncio.Lock)
     waiting_for_room: asyncio.Lock = field(default_factory=asyncio.Lock)
 

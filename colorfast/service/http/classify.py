@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from colorfast.errors import ColorfastError, InvalidInputError, TooLargeError
 from colorfast.images.decode import MAX_BYTES
+from colorfast.service.base64_files import base64_file
 from colorfast.service.engine.core import MAX_IMAGES, raised
 from colorfast.service.http import parsing, schemas
 from colorfast.service.http.incoming import MAX_BODY_BYTES, MULTIPART, media_type, receive
@@ -80,7 +81,7 @@ def _from_json(body: bytes) -> _Upload:
     if (one is None) == (many is None) or not isinstance(many, list | None):
         raise InvalidInputError('the JSON body needs either "image", a base64 string, or "images", a list of them')
     _check_count([one] if many is None else many)
-    return _Upload([parsing.base64_file(text) for text in many or [one]], many is not None, fields)
+    return _Upload([base64_file(text) for text in many or [one]], many is not None, fields)
 
 
 def _check_count(images: list[Any]) -> None:

@@ -27,8 +27,8 @@ class _HeadTooLargeError(ColorfastError):
         super().__init__(f"the request's head passes the limit of {MAX_HEADERS} headers or {MAX_HEAD_BYTES >> 10} KiB")
 
 
-def _connection_limit() -> int:
-    """A quarter of the process's files are left for reloading, Redis and the page."""
+def connection_limit() -> int:
+    """A quarter of the process's files are left for reloading, Redis, the page and gRPC."""
     files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return MAX_CONNECTIONS if files == resource.RLIM_INFINITY else min(MAX_CONNECTIONS, files * 3 // 4)
 
@@ -79,7 +79,7 @@ class BoundedProtocol(HttpToolsProtocol):
         super().connection_made(cast(asyncio.Transport, _JoinedWrites(transport)))
         self._close_unless_asked_within(HEAD_SECONDS)
         self._quiet[self] = None
-        if len(self.connections) > (limit := _connection_limit()):
+        if len(self.connections) > (limit := connection_limit()):
             if (quietest := self._quiet.popitem(last=False)[0]) is self:
                 self._refuse(503, f"the server is at its limit of {limit:,} connections; try again shortly")
             else:

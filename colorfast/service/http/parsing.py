@@ -1,27 +1,23 @@
-"""Query strings, JSON, base64 and multipart bodies."""
+"""Query strings, JSON and multipart bodies."""
 
-import binascii
 import codecs
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl
 
 import orjson
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from colorfast.errors import InvalidInputError, TooLargeError, check_field_count, explain
+from colorfast.errors import InvalidInputError, Schema, TooLargeError, check_field_count
+from colorfast.errors import validated as validated
 
 MAX_JSON_VALUES = 2**22
 """Each costs tens of bytes once parsed."""
 MAX_QUERY_BYTES = 2048
-
-Schema = TypeVar("Schema", bound=BaseModel)
-
-_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 @dataclass
@@ -29,13 +25,6 @@ class Part:
     name: str
     filename: str | None
     data: bytes
-
-
-def validated(schema: type[Schema], value: Any) -> Schema:
-    try:
-        return schema.model_validate(value)
-    except ValidationError as error:
-        raise InvalidInputError(explain(error)) from error
 
 
 def read_options(schema: type[Schema], query: bytes, from_body: dict[str, Any] | None = None) -> Schema:
@@ -82,19 +71,6 @@ def read_json_value(body: bytes, max_values: int = MAX_JSON_VALUES) -> Any:
         special = any(word in error.doc[max(error.pos - 1, 0) : error.pos + 9] for word in ("NaN", "Infinity"))
         reason = f"NaN and Infinity are not allowed, and one is at character {error.pos}" if special else error
         raise InvalidInputError(f"the body is not valid JSON: {reason}") from error
-
-
-def base64_file(text: Any) -> bytes | Exception:
-    """Standard or URL-safe, bare or in a data URI, with or without padding and line breaks. The error is returned."""
-    if not isinstance(text, str):
-        return InvalidInputError("an image in JSON must be a base64 string")
-    data = text.lstrip().encode()
-    data = data.partition(b",")[2] if data[:5].lower() == b"data:" else data
-    data = data.translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
-    try:
-        return binascii.a2b_base64(data + b"=" * (-len(data) % 4), strict_mode=True)
-    except binascii.Error as error:
-        return InvalidInputError(f"the image is not valid base64: {error}")
 
 
 def read_multipart(body: bytes, content_type: str, max_parts: int) -> list[Part]:

@@ -23,7 +23,4 @@ class Json(Response):
 
 
 def error_response(status: int, message: str, headers: Any = None) -> Response:
-    # A message may quote a request's text, which need not be valid Unicode.
-    return Json(
-        {"error": message[:1000].encode(errors="replace").decode()}, status, headers or _ERROR_HEADERS.get(status)
-    )
+    return Json({"error": message}, status, headers or _ERROR_HEADERS.get(status))

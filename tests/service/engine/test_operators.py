@@ -83,7 +83,7 @@ def test_the_server_decomposes_on_one_thread():
     """Linear algebra threads spin, which on busy cores makes a decomposition ten times as costly."""
     program = (
         "import colorfast.cli, threadpoolctl, unittest.mock as mock, sys\n"
-        "sys.modules['colorfast.service.http.server'] = mock.Mock()\n"
+        "sys.modules['colorfast.service.server'] = mock.Mock()\n"
         "colorfast.cli.serve.serve()\n"
         "print(*{pool['num_threads'] for pool in threadpoolctl.threadpool_info() if pool['user_api'] == 'blas'})"
     )

@@ -1,10 +1,12 @@
-"""JSON that is small to send and would be costly to refuse."""
+"""Bodies that are small to send and would be costly to refuse."""
 
+import gzip
 import json
-import re
-from pathlib import Path
+import zlib
 
 import pytest
+
+from tests.service.rig import IMAGES, peak_mib
 
 MANY = 200_000
 FIELDS = json.dumps({f"f{number}": 0 for number in range(MANY)})[1:-1]
@@ -12,10 +14,6 @@ ITEMS = json.dumps([None] * MANY)
 INFER = "/v2/models/mnist/infer"
 TENSOR = {"name": "images", "shape": [1], "datatype": "BYTES", "data": ["AA"], "parameters": {"binary_data_size": 0}}
 MASK = {"kind": "mask", "indices": [0]}
-
-
-def peak_mib(server):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) / 1024
 
 
 @pytest.mark.parametrize(
@@ -67,3 +65,19 @@ def test_deep_nesting_in_any_place_is_the_clients_error(server, route, body):
     for changed in with_each_value_replaced(body):
         for nest in nests:
             assert server.post(route, content=json.dumps(changed).replace('"HERE"', nest)).is_client_error, changed
+
+
+@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+def test_a_compressed_body_is_unpacked_whole_and_within_the_limit(server, answers, encoding, pack):
+    def post(body):
+        return server.post("/classify", content=body, headers={"content-encoding": encoding})
+
+    packed, before = pack(IMAGES[0]), peak_mib(server)
+    assert post(packed).json() == answers[0]
+    assert [post(body).status_code for body in (packed[:-3], packed * 2, IMAGES[0], b"")] == [400] * 4
+    bomb = post(pack(bytes(2**28), 1))
+    assert bomb.status_code == 413 and "limit of 32 MiB" in bomb.text and peak_mib(server) < before + 100
+
+
+def test_an_unknown_compression_is_refused(server):
+    assert server.post("/classify", content=IMAGES[0], headers={"content-encoding": "br"}).status_code == 415

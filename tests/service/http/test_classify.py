@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from colorfast.errors import ColorfastError
+from colorfast.service.base64_files import base64_file
 from colorfast.service.http import parsing
 from colorfast.service.http.schemas import EXAMPLE_IMAGE, Classification
 from tests.support import DIGITS, SEVEN, encoded
@@ -137,7 +138,7 @@ def test_models_and_documentation(server):
 @given(st.binary(max_size=60))
 def test_base64_round_trips_with_or_without_padding(data):
     for text in (base64.b64encode(data).decode(), base64.urlsafe_b64encode(data).decode().rstrip("=")):
-        assert parsing.base64_file(text) == data
+        assert base64_file(text) == data
 
 
 @given(st.lists(st.binary(max_size=30), min_size=1, max_size=3), st.integers(0, 300), st.binary(max_size=3))

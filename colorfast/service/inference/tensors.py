@@ -1,31 +1,34 @@
-"""The Open Inference Protocol's tensors, in JSON and in binary."""
+"""Requests and their tensors, as lists and in binary."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from colorfast.classifier import Classifier
 from colorfast.errors import MAX_FIELDS, InvalidInputError, TooLargeError
+from colorfast.service.base64_files import EXAMPLE_IMAGE, base64_file
 from colorfast.service.engine.core import MAX_IMAGES
-from colorfast.service.http.parsing import base64_file
-from colorfast.service.http.schemas import EXAMPLE_IMAGE
 
 _DTYPES = {"FP16": "<f2", "FP32": "<f4", "FP64": "<f8", "UINT8": "u1", "INT64": "<i8", "BOOL": "?"}
+
+
+Parameters = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)]
 
 
 class InputTensor(BaseModel):
     name: str
     shape: list[Annotated[int, Field(ge=1, lt=2**31)]] = Field(min_length=1, max_length=4)
     datatype: Literal["FP16", "FP32", "FP64", "UINT8", "BYTES"]
-    parameters: dict[str, Any] = {}
+    parameters: Parameters = {}
     data: list[Any] | None = None
 
 
 class RequestedOutput(BaseModel):
     name: str
-    parameters: dict[str, Any] = {}
+    parameters: Parameters = {}
 
 
 class InferenceRequest(BaseModel):
@@ -36,9 +39,9 @@ class InferenceRequest(BaseModel):
     )
 
     id: str | None = None
-    parameters: dict[str, Any] = {}
+    parameters: Parameters = {}
     inputs: list[InputTensor] = Field(min_length=1, max_length=1)
-    outputs: list[RequestedOutput] = Field(default=[], max_length=MAX_FIELDS)
+    outputs: list[RequestedOutput] | None = Field(default=None, max_length=MAX_FIELDS)
 
 
 def read_images(tensor: InputTensor, binary: bytes, classifier: Classifier) -> list[Any]:
@@ -57,17 +60,21 @@ def read_images(tensor: InputTensor, binary: bytes, classifier: Classifier) -> l
         if len(files) != count or math.prod(tensor.shape) != count:
             raise InvalidInputError(f"a BYTES input of shape {tensor.shape} must hold one image file for each row")
         return files
-    if tuple(tensor.shape[1:]) != shape:
-        raise InvalidInputError(f"the input's shape is {tensor.shape}, and the model takes {[-1, *shape]}")
+    if tuple(tensor.shape[1:]) not in (shape, channels_last := (*shape[1:], shape[0])):
+        raise InvalidInputError(
+            f"the input's shape is {tensor.shape}, and the model takes {[-1, *shape]} or {[-1, *channels_last]}"
+        )
     dtype = np.dtype(_DTYPES[tensor.datatype])
     values = np.frombuffer(binary, dtype, len(binary) // dtype.itemsize) if binary else _flat(tensor, float)
     if values.size != math.prod(tensor.shape) or len(binary) % dtype.itemsize:
         raise InvalidInputError(f"the input's shape is {tensor.shape}, and it holds {values.size} values")
+    images = values.reshape(tensor.shape)
+    images = images if images.shape[1:] == shape else images.transpose(0, 3, 1, 2)
     if tensor.datatype != "UINT8":
-        return [classifier.preprocess(image) for image in values.reshape(tensor.shape)]
+        return [classifier.preprocess(image) for image in images]
     if not binary and not np.isin(values, np.arange(256)).all():
         raise InvalidInputError("UINT8 data must be whole numbers from 0 to 255")
-    return list(values.astype(np.uint8).reshape(tensor.shape))
+    return list(images.astype(np.uint8))
 
 
 def _flat(tensor: InputTensor, dtype: type) -> Any:
@@ -89,7 +96,11 @@ def _split(binary: bytes, count: int) -> list[bytes | Exception]:
     return files
 
 
+def joined(elements: Iterable[bytes]) -> bytes:
+    return b"".join(len(element).to_bytes(4, "little") + element for element in elements)
+
+
 def to_binary(datatype: str, values: list[Any]) -> bytes:
     if datatype == "BYTES":
-        return b"".join(len(data).to_bytes(4, "little") + data for data in map(str.encode, values))
+        return joined(map(str.encode, values))
     return np.array(values, _DTYPES[datatype]).tobytes()

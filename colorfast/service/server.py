@@ -1,6 +1,7 @@
-"""Running the application under uvicorn."""
+"""Running the fronts, in one process or several."""
 
 import gc
+import importlib.util
 import logging
 import socket
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
-from colorfast.service.http.connection import BoundedProtocol
+from colorfast.errors import InvalidInputError
+from colorfast.service.http.connection import BoundedProtocol, connection_limit
 from colorfast.service.logs import configure_logging
 from colorfast.service.scratch import new_scratch, share_metrics, using
 from colorfast.service.settings import Settings
@@ -23,6 +25,8 @@ log = logging.getLogger(__name__)
 def serve(settings: Settings) -> None:
     configure_logging(settings.log_level)
     exit_on_sigterm()
+    if settings.grpc_port:
+        _check_grpc(settings.host, settings.grpc_port)
     with new_scratch() as scratch, suppress(KeyboardInterrupt):
         if settings.workers == 1:
             uvicorn.Server(_config(_app(settings, scratch), settings)).run()
@@ -32,13 +36,21 @@ def serve(settings: Settings) -> None:
             supervise(partial(_work, settings, scratch, listener), settings.workers, on_stop=listener.close)
 
 
+def _check_grpc(host: str, port: int) -> None:
+    if not all(map(importlib.util.find_spec, ("grpc", "tritonclient"))):
+        raise InvalidInputError("--grpc-port needs more packages: pip install 'colorfast[grpc]'")
+    try:  # The workers share the port, as they would with another server that had it already.
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise InvalidInputError(f"--grpc-port {port} cannot be used: {error.strerror}") from error
+
+
 def _work(settings: Settings, scratch: Path, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     configure_logging(settings.log_level)
     with using(scratch):
         share_metrics(scratch)
-        config = _config(_app(settings, scratch), settings)
+        config = _config(_app(settings, scratch, on_ready), settings)
         listener.listen(config.backlog)
-        on_ready()
         uvicorn.Server(config).run([listener])
 
 
@@ -58,7 +70,7 @@ def _config(app: ASGIApp | str, settings: Settings) -> uvicorn.Config:
     )
 
 
-def _app(settings: Settings, scratch: Path) -> ASGIApp:
+def _app(settings: Settings, scratch: Path, *on_ready: Callable[[], None]) -> ASGIApp:
     from colorfast.service.engine.core import Engine
     from colorfast.service.http.app import create_app
 
@@ -66,6 +78,13 @@ def _app(settings: Settings, scratch: Path) -> ASGIApp:
     served = {"classifiers": [*engine.catalog.classifiers], "generators": [*engine.catalog.generators]}
     log.info("Loaded", extra={"fields": served})
     app = create_app(engine)
+    if settings.grpc_port:
+        from colorfast.service.grpc.front import Front
+
+        front = Front(engine, connection_limit() // 4)
+        app.router.on_startup.append(front.start)
+        app.router.on_shutdown.insert(0, front.stop)
+    app.router.on_startup.extend(on_ready)
     # Otherwise every full collection walks all that was imported, which stalls requests for tens of milliseconds.
     gc.freeze()
     return app

@@ -1,0 +1,1 @@
+"""The gRPC front. It needs the `grpc` extra."""
