@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -23,7 +24,7 @@ from colorfast.images.datasets import open_dataset
 from colorfast.images.loading import hold_out, load_pixels
 from colorfast.models.graph import GraphBuilder, chain, float_tensor
 from colorfast.models.runtime import OnnxRuntime
-from tests.support import COMMAND, DIGITS, SEVEN, run, wait_until
+from tests.support import DIGITS, SEVEN, run, wait_until
 
 LENIENT = {"threat": "transfer", "max_accuracy_loss": 100, "int8": False}
 SMALL_GUIDE = {"epochs": 30, "batch_size": 32, "convolutions": [[8, 4, 2], [16, 4, 2]], "embedding": 32}
@@ -61,7 +62,9 @@ def test_a_killed_build_resumes_and_leaves_the_earlier_bundle_whole(
     out = shutil.copytree(pixels_bundle.path, tmp_path / "mine")
     arguments = ["build", "--model", digit_model, "--images", digit_folders, "--out", out, "--epsilon", "1/20"]
     arguments += [f"--guide-setting={name}={json.dumps(value)}" for name, value in SMALL_GUIDE.items()]
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.DEVNULL) as process:
+    # However fast the machine, a checkpoint comes before the last epoch.
+    eager = "from colorfast import cli, training_loop; training_loop.CHECKPOINT_SECONDS = 0; cli.main()"
+    with subprocess.Popen([sys.executable, "-c", eager, *map(str, arguments)], stderr=subprocess.DEVNULL) as process:
         draft = tmp_path / "mine.partial"
         wait_until(lambda: any(draft.glob("scratch/*/guide.pt")) or process.poll() is not None, 300)
         process.kill()
