@@ -30,8 +30,8 @@ ROUNDS = 12
 """Training is checked and saved this many times."""
 CHECKED_IMAGES = 64
 MOST_ATTACK_STEPS = 3
-COARSE_SHARE, COARSE_SIDE = 0.6, 0.625
-"""The first share of training looks at large images at this share of their final side, for under half the cost."""
+COARSE_SHARE, COARSE_SIDE, LEAST_COARSE_SIDE = 0.6, 0.625, 48
+"""The first share of training looks at the images at a share of their final side, for about half the cost."""
 
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
@@ -46,7 +46,8 @@ class HardenedRecipe:
     most_epochs: Positive = 16
     side: Annotated[int, Field(ge=32)] | None = None
     """What the backbone sees: 128 pixels, or 64 for images of up to 64."""
-    batch_size: Annotated[int, Field(ge=4)] = 48
+    batch_size: Annotated[int, Field(ge=4)] | None = None
+    """48, rising to 128 with 45,000 images, since an update of the weights costs as much as 35 small images."""
     learning_rate: Positive = 0.035
     """For each layer of the backbone, as a share of the size of its weights."""
     head_rate: Positive = 8e-3
@@ -78,13 +79,14 @@ class Hardening:
         self._corpus, self._epsilon, self._device = corpus, epsilon, device
         self._checkpoint, self._plan = folder / "guide.pt", folder / "plan.json"
         self._mirrorable = torch.tensor(mirrorable, device=device)
-        self._large = max(corpus.shape[1:]) > 64
+        batch_size = recipe.batch_size or min(max(len(corpus.training) // 350, 48), 128)
+        self._batch_size = min(batch_size, len(corpus.training))
         capable = any(torch.cpu.get_capabilities().get(name) for name in ("amx_bf16", "avx512_bf16", "bf16"))
         capable = torch.cuda.is_bf16_supported(including_emulation=False) if device == "cuda" else capable
         self.recipe = replace(
             recipe,
-            side=recipe.side or (128 if self._large else 64),
-            batch_size=min(recipe.batch_size, len(corpus.training)),
+            side=recipe.side or (128 if max(corpus.shape[1:]) > 64 else 64),
+            batch_size=self._batch_size,
             precision=("bfloat16" if capable else "float32") if recipe.precision == "auto" else recipe.precision,
         )
         torch.manual_seed(recipe.seed)
@@ -134,8 +136,9 @@ class Hardening:
         return images, torch.from_numpy(self._corpus.places[positions]).to(self._device)
 
     def _look(self, progress: float) -> None:
-        coarse = self._large and progress < COARSE_SHARE
-        self.network.look_at(round((self.recipe.side or 0) * (COARSE_SIDE if coarse else 1)))
+        side = self.recipe.side or 0
+        coarse = min(max(round(side * COARSE_SIDE), LEAST_COARSE_SIDE), side)
+        self.network.look_at(coarse if progress < COARSE_SHARE else side)
 
     @torch.no_grad()
     def _start_head(self) -> None:
@@ -153,21 +156,21 @@ class Hardening:
         muon, seconds = Muon(self._rates), []
         for progress in (0.0, 0.0, 0.0, 1.0, 1.0, 1.0):
             began = time.perf_counter()
-            (loss := self._loss(training[: recipe.batch_size], progress)).backward()
+            (loss := self._loss(training[: self._batch_size], progress)).backward()
             muon.step()
             self.network.zero_grad()
             loss.item()  # Waits for a GPU.
             seconds.append(time.perf_counter() - began)
         step = COARSE_SHARE * min(seconds[:3]) + (1 - COARSE_SHARE) * min(seconds[3:])
         # A tenth of the time goes to the checks, the checkpoints and the rest of a step.
-        epochs = 0.9 * 60 * (recipe.minutes or 40) / step * recipe.batch_size / len(training)
+        epochs = 0.9 * 60 * (recipe.minutes or 40) / step * self._batch_size / len(training)
         return min(epochs, recipe.epochs or recipe.most_epochs)
 
     def _fit(self) -> None:
         recipe, training = self.recipe, self._corpus.training
-        steps = max(round((recipe.epochs or 0) * len(training) / recipe.batch_size), 1)
+        steps = max(round((recipe.epochs or 0) * len(training) / self._batch_size), 1)
         rounds = min(ROUNDS, math.ceil(steps / 20))
-        count = steps // rounds * recipe.batch_size
+        count = steps // rounds * self._batch_size
         random = np.random.default_rng(recipe.seed)
         order = np.concatenate([random.permutation(training) for _ in range(count * rounds // len(training) + 1)])
         log.info("Hardening the guide for %.1f epochs in %s", count * rounds / len(training), recipe.precision)
@@ -175,7 +178,7 @@ class Hardening:
         def loss(batch: Tensor, progress: Tensor) -> Tensor:
             return self._loss(order[int(progress * rounds) * count + batch.cpu().numpy()], float(progress))
 
-        schedule = Schedule(rounds, recipe.batch_size, recipe.head_rate, seed=recipe.seed, replayed=False)
+        schedule = Schedule(rounds, self._batch_size, recipe.head_rate, seed=recipe.seed, replayed=False)
         muon = Muon(self._rates)
         fit(self.network, loss, count, schedule, "Training the guide", self._checkpoint, self._check, muon)
 
