@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.routing import APIRoute
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from colorfast.service.engine.core import Engine
@@ -15,17 +16,19 @@ from colorfast.service.http.shortcut import add_shortcut
 
 
 def create_app(engine: Engine) -> FastAPI:
-    app = FastAPI(
+    app = FastAPIOffline(
         title="colorfast",
         summary="Image classification that adversarial inputs cannot steer, and reconstruction from measurements.",
         version=version("colorfast"),
         on_shutdown=[engine.close],
         redoc_url=None,
+        static_url="/page/docs",  # The files of /docs, which need no API key there.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers={HTTPException: _http_error},
     )
     settings = engine.settings
     routers = [classify.router, inference_protocol.router] if settings.only != "reconstruct" else []
+    routers += [page.previews] if routers and settings.web_page else []
     routers += [reconstruct.router, status.router] if settings.only != "classify" else [status.router]
     for router in routers:
         app.include_router(router)

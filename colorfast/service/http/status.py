@@ -55,8 +55,7 @@ def models(request: Request) -> schemas.Models:
 
 
 def _basics(bundle: Bundle, shape: tuple[int, ...]) -> dict[str, Any]:
-    figures = next(Audit(bundle).summaries(), None)
-    return {"name": bundle.name, "bundle": bundle.digest, "shape": shape, "audit": figures}
+    return {"name": bundle.name, "bundle": bundle.digest, "shape": shape, "audit": Audit(bundle).figures()}
 
 
 def _describe(classifier: Classifier) -> schemas.ClassifierInfo:

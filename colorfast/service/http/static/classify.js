@@ -1,120 +1,111 @@
-import { byId, call, element, listModels, listSamples, onDrag, turns, unpick } from "./shared.js";
+// The Classify section: from the picture that the user chooses to the answers for it.
 
-const pad = byId("pad");
-const pen = Object.assign(pad.getContext("2d"), { strokeStyle: "white", lineWidth: 22, lineCap: "round" });
-const nextTurn = turns();
-let model, allowUndefended;
+import { showAnswers, wipeAnswers } from "./answers.js";
+import { framedDigit } from "./digit.js";
+import { byId, listModels, onFile } from "./dom.js";
+import { showFigures } from "./figures.js";
+import { clearPad, onDrawing, showOnPad } from "./pad.js";
+import { readPicture, wipe } from "./pictures.js";
+import { classify, preview, studyAttack } from "./questions.js";
+import { listSamples, markSample, samplePath } from "./samples.js";
+import { request } from "./server.js";
+import { Turns } from "./turns.js";
+
+const turns = new Turns(byId("classify-status"), () => {
+  wipeAnswers();
+  wipe(byId("seen"));
+});
+let model, allowUndefended, set, classes, sample;
 
 export function showClassifiers(served, samples) {
   const select = byId("classifier");
   allowUndefended = served.allow_undefended;
   listModels(select, served.classifiers);
   select.onchange = () => {
+    const earlier = model;
     model = served.classifiers[select.selectedIndex];
-    const fits = (name) => samples[name].every((label) => model.labels.includes(label));
-    const set = Object.keys(samples).find(fits);
-    listSamples(byId("clean"), set, samples[set], open);
-    listSamples(byId("attacked"), `${set}-attacked`, samples[`${set}-attacked`], open);
-    showAudit(model.audit);
-    clear();
-    (byId("attacked").querySelector("button") ?? byId("clean").querySelector("button"))?.click();
+    showFigures(model);
+    if (model.name === earlier?.name) turns.again();
+    else start(samples);
   };
   select.onchange();
 }
 
-function clear() {
-  nextTurn();
-  unpick(pad);
-  pen.fillRect(0, 0, pad.width, pad.height);
-  for (const card of ["undefended", "defended"]) showCard(card, "–", [["Draw, upload or pick an image."]]);
+function start(samples) {
+  const fits = (name) => samples[`${name}-attacked`]?.every((label) => model.labels.includes(label));
+  set = Object.keys(samples).find(fits);
+  classes = samples[set] ?? [];
+  byId("attack-box").hidden = !set;
+  byId("draw").hidden = !byId("pad").classList.toggle("drawable", model.shape[0] === 1);
+  showSamples();
+  if (set) openSample(classes[0]);
+  else startOwn(byId("draw").hidden ? "Upload a picture." : "Draw or upload a picture.");
 }
 
-async function open(file, truth) {
-  const isLatest = classify(file, truth);
-  // The server reads formats that the browser cannot show.
-  const picture = await createImageBitmap(file).catch(() => null);
-  if (!isLatest()) return;
-  pen.fillRect(0, 0, pad.width, pad.height);
-  if (!picture) return;
-  const scale = pad.width / Math.max(picture.width, picture.height);
-  const [width, height] = [picture.width * scale, picture.height * scale];
-  pen.imageSmoothingEnabled = scale < 1;
-  pen.drawImage(picture, (pad.width - width) / 2, (pad.height - height) / 2, width, height);
+function showSamples() {
+  listSamples(byId("samples"), `${set}-${byId("attack").checked ? "attacked" : "original"}`, classes, openSample);
 }
 
-function classify(file, truth) {
-  const isLatest = nextTurn();
-  const ask = (card, defended) => {
-    byId(card).ariaBusy = "true";
-    call(`classify?${new URLSearchParams({ model: model.name, defended })}`, file).then(
-      (answer) => isLatest() && showCard(card, answer.label ?? "No label", findings(answer, truth)),
-      (error) => isLatest() && showCard(card, "–", [[error.message, "bad"]]),
-    );
-  };
-  ask("defended", true);
-  if (allowUndefended) ask("undefended", false);
-  else showCard("undefended", "–", [["This server gives defended answers only."]]);
-  return isLatest;
+// With no `name`, the picture is the user's own.
+function choose(name) {
+  sample = name;
+  const attacked = name && byId("attack").checked;
+  markSample(byId("samples"), name);
+  byId("frame-box").hidden = Boolean(name) || model.name !== "mnist";
+  byId("seen-caption").textContent = attacked ? "Attacked, as the model sees it" : "As the model sees it";
 }
 
-function findings(answer, truth) {
-  const lines = [];
-  const reason = answer.withheld === "outside_references" ? "of a class that has no references" : answer.withheld;
-  if (reason) lines.push([`Withheld by this server, as the image is ${reason}`, "bad"]);
-  else if (truth) lines.push(answer.label === truth ? ["Right", "good"] : [`Wrong: the true label is ${truth}`, "bad"]);
-  if (!answer.defended) return [...lines, ["The protected model on its own"]];
-  if (answer.certified_epsilon) {
-    lines.push([`Certified: no change of up to ${number(answer.certified_epsilon)} a pixel alters this label`, "good"]);
-  } else lines.push([model.certifies ? `Not certified at ${number(model.epsilon)}` : "This model gives no certificates"]);
-  if (answer.suspicious) lines.push(["Suspicious: the model and the defense disagree", "warn"]);
-  if (answer.unfamiliar) lines.push(["Unfamiliar: far from every reference", "warn"]);
-  if (answer.outside_references) lines.push(["The model sees a class that has no references", "warn"]);
-  return lines;
+function openSample(name) {
+  choose(name);
+  clearPad("The clean original");
+  const attacked = byId("attack").checked;
+  turns.run(async (signal) => {
+    // The files themselves are sent, since a canvas may alter the few bits that an attack consists of.
+    const load = (kind) => request(samplePath(`${set}-${kind}`, name), signal);
+    const original = await load("original");
+    showOnPad(await readPicture(original, signal));
+    await answer(attacked ? await load("attacked") : original, signal, name, attacked && original);
+  });
 }
 
-function showCard(id, label, lines) {
-  byId(id).ariaBusy = null;
-  byId(id).querySelector("output").textContent = label;
-  byId(id).querySelector("ul").replaceChildren(...lines.map(([text, tone]) => element("li", text, tone)));
+function startOwn(message, caption = "Your picture") {
+  choose();
+  clearPad(caption);
+  turns.stop(message);
 }
 
-const number = (value) => Number(value.toPrecision(3));
-
-function showAudit(audit) {
-  const figures = [
-    ["Clean, undefended", audit?.undefended],
-    ["Clean, defended", audit?.clean],
-    ["Under attack", audit?.worst_case],
-    ["Under attack, lower bound", audit?.worst_case_lower_bound],
-    ["Right and certified", audit?.certified],
-  ].filter(([, value]) => typeof value === "number");
-  byId("audit").querySelector("dl").replaceChildren(...figures.map(([name, value]) => {
-    const figure = element("div");
-    figure.append(element("dt", name), element("dd", `${value.toFixed(1)}%`));
-    return figure;
-  }));
-  const stops = `Built to stop a ${model.threat} attacker.`;
-  byId("audit").querySelector("p").textContent = audit
-    ? `Audited accuracy on ${audit.images.toLocaleString("en")} images, ${audit.attacked_images.toLocaleString("en")} of ` +
-      `them under the worst of ${audit.attacks.length} attacks at radius ${number(audit.epsilon)}. ${stops} ` +
-      "A certificate promises a stable label, not a right one."
-    : `This model has not been audited. ${stops}`;
+function openOwn(promisedFile, onPicture) {
+  turns.run(async (signal) => {
+    const file = await promisedFile;
+    const picture = await readPicture(file, signal);
+    if (picture) onPicture?.(picture);
+    const framed = picture && !byId("frame-box").hidden && byId("frame").checked && (await framedDigit(picture));
+    await answer(framed || file, signal);
+  });
 }
 
-function stroke(from, to) {
-  nextTurn();
-  unpick(pad);
-  pen.beginPath();
-  pen.moveTo(...from);
-  pen.lineTo(...to);
-  pen.stroke();
+async function answer(file, signal, truth, original) {
+  const seen = await preview(model, file, signal);
+  Object.assign(byId("seen"), { width: seen.width, height: seen.height }).getContext("2d").drawImage(seen, 0, 0);
+  const [defended, undefended, attack] = await Promise.all([
+    classify(model, file, signal, { epsilon: "max", explain: allowUndefended }),
+    allowUndefended ? classify(model, file, signal, { defended: false }) : null,
+    original ? studyAttack(model, original, seen, signal) : null,
+  ]);
+  showAnswers(model, { defended, undefended, truth, attack });
 }
 
-onDrag(pad, stroke, () => pad.toBlob((file) => classify(file)));
-byId("clear").onclick = clear;
-byId("choose").onclick = () => byId("upload").click();
-byId("upload").onchange = ({ target }) => {
-  unpick(pad);
-  if (target.files.length) open(target.files[0]);
-  target.value = "";
+onDrawing(() => {
+  if (sample) choose();
+  turns.stop("The answer comes when you lift the pen.");
+}, openOwn);
+onFile(byId("choose"), byId("upload"), (file) => {
+  startOwn("");
+  openOwn(file, showOnPad);
+});
+byId("draw").onclick = () => startOwn("Draw on the left square.", "Draw here");
+byId("attack").onchange = () => {
+  showSamples();
+  openSample(sample ?? classes[0]);
 };
+byId("frame").onchange = () => turns.again();

@@ -1,23 +1,20 @@
+// Finds out what the server has, at the start and whenever the API key changes.
+
 import { showClassifiers } from "./classify.js";
+import { byId } from "./dom.js";
 import { showGenerators } from "./reconstruct.js";
-import { byId, call, turns } from "./shared.js";
+import { request } from "./server.js";
+import { pause, Turns } from "./turns.js";
 
-const nextTurn = turns();
+const turns = new Turns(byId("server-status"));
 
-async function load() {
-  const isLatest = nextTurn();
-  try {
-    const [served, samples] = await Promise.all([call("models"), call("samples/")]);
-    if (!isLatest()) return;
-    byId("problem").textContent = "";
-    byId("classify").hidden = served.only === "reconstruct" || !served.classifiers.length;
-    byId("reconstruct").hidden = served.only === "classify" || !served.generators.length;
-    if (!byId("classify").hidden) showClassifiers(served, samples);
-    if (!byId("reconstruct").hidden) showGenerators(served.generators, samples);
-  } catch (error) {
-    if (isLatest()) byId("problem").textContent = `The models cannot be listed: ${error.message}`;
-  }
+async function load(signal) {
+  const [served, samples] = await Promise.all([request("models", signal), request("samples/", signal)]);
+  byId("classify").hidden = served.only === "reconstruct" || !served.classifiers.length;
+  byId("reconstruct").hidden = served.only === "classify" || !served.generators.length;
+  if (!byId("classify").hidden) showClassifiers(served, samples);
+  if (!byId("reconstruct").hidden) showGenerators(served.generators, samples);
 }
 
-byId("api-key").onchange = load;
-load();
+byId("api-key").oninput = () => turns.run((signal) => pause(signal).then(() => load(signal)));
+turns.run(load);

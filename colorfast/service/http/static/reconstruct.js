@@ -1,82 +1,91 @@
-import { byId, call, listModels, listSamples, onDrag, turns } from "./shared.js";
+// The Reconstruct section: from a picture and a mask to the server's answer.
 
-const HIDDEN_COLOUR = [67, 80, 140];
-const BRUSH = 0.08;
-const nextTurn = turns();
-// `ranks` has a random number for each position, so that moving the slider adds or hides pixels and changes no others.
-let model, channels, height, width, pixels, ranks, kept;
+import { byId, listModels, onDrag } from "./dom.js";
+import { Mask } from "./mask.js";
+import { count } from "./numbers.js";
+import { paint, readPicture, resized, valuesOf, wipe } from "./pictures.js";
+import { listSamples, markSample, samplePath } from "./samples.js";
+import { request } from "./server.js";
+import { pause, Turns } from "./turns.js";
+
+const turns = new Turns(byId("reconstruct-status"), () => wipe(byId("reconstructed")));
+const canvases = byId("reconstruct").querySelectorAll("canvas");
+let model, shape, pixels, mask;
 
 export function showGenerators(generators, samples) {
   const select = byId("generator");
   listModels(select, generators);
-  listSamples(byId("digits"), "digits", samples.digits, open);
   select.onchange = () => {
+    const earlier = model;
     model = generators[select.selectedIndex];
-    [channels, height, width] = model.shape;
-    for (const canvas of byId("reconstruct").querySelectorAll("canvas")) Object.assign(canvas, { width, height });
-    ranks = Array.from({ length: width * height }, Math.random);
-    pixels = null;
-    byId("digits").querySelector("button").click();
+    if (model.name === earlier?.name) return turns.again();
+    listSamples(byId("digits"), "digits", samples.digits, openSample);
+    openSample(samples.digits[0]);
   };
   select.onchange();
 }
 
-async function open(file) {
-  const isLatest = nextTurn();
-  const picture = await createImageBitmap(file);
-  if (!isLatest()) return;
-  const context = byId("original").getContext("2d", { willReadFrequently: true });
-  context.drawImage(picture, 0, 0, width, height);
-  const { data } = context.getImageData(0, 0, width, height);
-  const area = width * height;
-  pixels = Array.from({ length: channels * area }, (_, at) => data[4 * (at % area) + Math.floor(at / area)] / 255);
-  maskAtRandom();
-  reconstruct();
+function openSample(name) {
+  markSample(byId("digits"), name);
+  open((signal) => request(samplePath("digits", name), signal));
 }
 
-function paint(id, values, shown) {
-  const image = new ImageData(width, height);
-  ranks.forEach((_, at) => {
-    const colour = [0, 1, 2].map((channel) => 255 * values[(channel % channels) * ranks.length + at]);
-    image.data.set([...(!shown || shown[at] ? colour : HIDDEN_COLOUR), 255], 4 * at);
+function open(load) {
+  pixels = null;
+  canvases.forEach(wipe);
+  turns.run(async (signal) => {
+    const picture = await readPicture(await load(signal), signal);
+    const [channels, height, width] = (shape = model.shape);
+    for (const canvas of canvases) Object.assign(canvas, { width, height });
+    pixels = valuesOf(resized(picture, width, height), channels);
+    mask = new Mask(width, height);
+    paint(byId("original"), pixels);
+    reconstruct();
   });
-  byId(id).getContext("2d").putImageData(image, 0, 0);
 }
 
-function maskAtRandom() {
-  if (!pixels) return;
-  kept = ranks.map((rank) => 100 * rank < byId("share").value);
-  paint("measured", pixels, kept);
+function showMask() {
+  const kept = mask.kept(byId("share").value / 100);
+  paint(byId("measured"), pixels, kept);
+  return kept;
 }
 
-function hide(_, [x, y]) {
+function reconstruct() {
+  byId("percentage").textContent = `${byId("share").value}%`;
   if (!pixels) return;
-  const distance = (at) => Math.hypot((at % width) + 0.5 - x, Math.floor(at / width) + 0.5 - y);
-  kept = kept.map((shown, at) => shown && distance(at) > BRUSH * width);
-  paint("measured", pixels, kept);
+  const kept = showMask();
+  if (!kept.includes(true)) return turns.stop("Every pixel is hidden, so there is nothing to send. Press Reset.");
+  turns.run(async (signal) => {
+    await pause(signal);
+    const indices = [...pixels.keys()].filter((at) => kept[at % kept.length]);
+    const problem = { measurements: indices.map((at) => pixels[at]), operator: { kind: "mask", indices } };
+    const answer = await request("reconstruct", signal, { model: model.name }, JSON.stringify(problem));
+    paint(byId("reconstructed"), answer.pixels);
+    return describe(answer, kept);
+  });
 }
 
-async function reconstruct() {
+function describe(answer, kept) {
+  const error = pixels.reduce((sum, value, at) => sum + (value - answer.pixels[at]) ** 2, 0) / pixels.length;
+  const quality = `PSNR ${(-10 * Math.log10(error)).toFixed(1)} dB: higher is nearer the original, and over 30 is hard to tell from it`;
+  return (
+    `From ${count(kept.filter(Boolean).length)} of ${count(kept.length)} pixels. ${error > 1e-6 ? quality : "No visible error"}.` +
+    (answer.fits_prior ? "" : " This picture is unlike those that the model learned from, so do not trust the result.")
+  );
+}
+
+function hide(from, to) {
   if (!pixels) return;
-  const isLatest = nextTurn();
-  const indices = [...pixels.keys()].filter((at) => kept[at % kept.length]);
-  const body = JSON.stringify({ measurements: indices.map((at) => pixels[at]), operator: { kind: "mask", indices } });
-  try {
-    const answer = await call(`reconstruct?${new URLSearchParams({ model: model.name })}`, body);
-    if (!isLatest()) return;
-    paint("reconstructed", answer.pixels);
-    const error = pixels.reduce((sum, value, at) => sum + (value - answer.pixels[at]) ** 2, 0) / pixels.length;
-    const quality = error > 1e-6 ? `PSNR ${(-10 * Math.log10(error)).toFixed(1)} dB` : "no visible error";
-    byId("fit").textContent =
-      `From ${indices.length} of ${pixels.length} values: ${quality}, residual ${answer.residual.toFixed(3)}.` +
-      (answer.fits_prior ? "" : " These measurements are unlike those of the model's images.");
-  } catch (error) {
-    if (!isLatest()) return;
-    byId("reconstructed").getContext("2d").clearRect(0, 0, width, height);
-    byId("fit").textContent = error.message;
-  }
+  mask.hide(from, to);
+  showMask();
+  turns.stop("The answer comes when you let go.");
 }
 
 onDrag(byId("measured"), hide, reconstruct);
-byId("share").oninput = maskAtRandom;
-byId("share").onchange = reconstruct;
+byId("share").oninput = reconstruct;
+byId("reset").onclick = () => {
+  byId("share").value = byId("share").defaultValue;
+  if (pixels) mask = new Mask(shape[2], shape[1]);
+  reconstruct();
+};
+reconstruct();
