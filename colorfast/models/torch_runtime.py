@@ -1,7 +1,7 @@
 """The same graphs in PyTorch, which is how they run on a GPU, and how attacks get their gradients."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from colorfast.errors import DeviceError
-from colorfast.models.interpreter import Interpreter, plain_sum_conv
+from colorfast.models.interpreter import Interpreter
+from colorfast.models.operators.windows import conv
 from colorfast.models.runtime import Arithmetic, Program, Runtime
 
 
@@ -22,16 +23,16 @@ class TorchRuntime:
         self.device = device
 
     def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program:
-        exact = arithmetic == "exact"
-        dtype = torch.float32 if arithmetic != "fast" or self.device == "cpu" else torch.float16
-        interpreter = Interpreter(_model(graph), self.device, dtype, {"Conv": plain_sum_conv} if exact else None)
+        # cuDNN takes TF32 for float32 unless the whole process says otherwise, so only `fast` graphs may use it.
+        exact, half = arithmetic != "fast", arithmetic == "fast" and self.device == "cuda"
+        interpreter = Interpreter(_model(graph), self.device, {"Conv": partial(conv, plain_sums=exact)})
 
         # A program that uses this library may call it under autocast, or change the process's precision at any time.
         def run(*inputs: Any) -> list[Tensor]:
             if exact:
                 _refuse_coarse_products()
-            with torch.inference_mode(), torch.autocast(self.device, enabled=False):
-                return [output.float() for output in interpreter(*(self.put(value).to(dtype) for value in inputs))]
+            with torch.inference_mode(), torch.autocast(self.device, torch.float16, enabled=half):
+                return [output.float() for output in interpreter(*(self.put(value).float() for value in inputs))]
 
         return run
 

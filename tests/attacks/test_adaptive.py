@@ -7,7 +7,7 @@ from colorfast.attacks.effort import Effort
 from colorfast.attacks.scoreboard import Scoreboard, defended_ids
 from colorfast.attacks.votes import Votes
 from colorfast.defense.pipeline import Pipeline
-from colorfast.models import interpreter
+from colorfast.models.operators.table import OPERATORS
 from colorfast.models.runtime import OnnxRuntime
 from colorfast.reference_index.search import IndexData
 
@@ -85,7 +85,7 @@ def test_a_wrong_answer_never_counts_as_held(guided, twelve_digits):
 
 
 def test_brief_attacks_name_an_operator_that_they_lack(guided, twelve_digits, monkeypatch):
-    monkeypatch.delitem(interpreter._OPERATORS, "Conv")
+    monkeypatch.delitem(OPERATORS, "Conv")
     _, not_run = briefly(guided, *twelve_digits, 0.33)
     assert "Conv" in not_run["APGD-T"] and "Square" not in not_run
 

@@ -15,7 +15,7 @@ from colorfast.bundle.storage import open_bundle
 from colorfast.cli import app
 from colorfast.defense import pipeline as defense
 from colorfast.errors import InvalidInputError
-from colorfast.models import interpreter
+from colorfast.models.operators.table import OPERATORS
 from tests.support import DIGITS
 
 BRIEF = {"samples": 40, "attacked": 10, "steps": 5, "queries": 10, "rivals": 1}
@@ -119,7 +119,7 @@ def test_an_unsound_certificate_is_caught_and_shown_first(tmp_path, monkeypatch)
 
 
 def test_attacks_that_cannot_run_are_named_and_do_not_help_the_gate(monkeypatch):
-    monkeypatch.delitem(interpreter._OPERATORS, "Conv")
+    monkeypatch.delitem(OPERATORS, "Conv")
     result = audit("mnist", DIGITS, **BRIEF | {"queries": 1}, epsilon=0.32, features=True)
     assert result["summary"]["attacks"] == ["Square"]
     assert "Conv" in result["not_run"]["APGD-T"]

@@ -4,9 +4,8 @@ import pytest
 import torch
 from onnx import helper, numpy_helper
 
-from colorfast.errors import BuildError, UnsupportedOperatorError
+from colorfast.errors import BuildError
 from colorfast.models.graph import GraphBuilder, constants_of
-from colorfast.models.interpreter import Interpreter, plain_sum_conv
 from colorfast.models.onnx_import import Normalisation, standardise
 from colorfast.models.runtime import OnnxRuntime
 from colorfast.models.split import SplitModel
@@ -85,63 +84,3 @@ def test_an_old_opset_with_weights_as_inputs():
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 8)], ir_version=3)
     expected = torch.conv2d(torch.tensor(IMAGES), torch.tensor(WEIGHTS[0]).float()).mean((2, 3))
     np.testing.assert_allclose(through([standardise(model, (3, 8, 8), Normalisation())], IMAGES), expected, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("operator", "operands", "attributes"),
-    [
-        ("Conv", [WEIGHTS[0]], {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
-        ("Conv", [WEIGHTS[0][:3, :1], np.ones(3)], {"group": 3, "pads": [0, 1, 2, 0], "dilations": [2, 1]}),
-        ("MaxPool", [], {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1}),
-        ("MaxPool", [], {"kernel_shape": [3, 3], "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
-        ("AveragePool", [], {"kernel_shape": [3, 3], "pads": [1, 0, 2, 1]}),
-        ("AveragePool", [], {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "count_include_pad": 1}),
-        ("BatchNormalization", list(RNG.random((4, 3))), {"epsilon": 0.01}),
-        ("LayerNormalization", list(RNG.random((2, 8))), {}),
-        ("Pad", [[0, 0, 1, 2, 0, 0, 3, 0], 0.5], {}),
-        ("Pad", [[0, 0, 1, 2, 0, 0, 3, 0]], {"mode": "reflect"}),
-        ("Slice", [[6, 1], [-100, 5], [3, 2], [-2, 3]], {}),
-        ("Gather", [[2, 1, 0]], {"axis": 1}),
-        ("Resize", ["", "", [5, 13]], {"mode": "linear", "antialias": 1, "exclude_outside": 1, "axes": [2, 3]}),
-        ("Reshape", [[0, -1, 4]], {}),
-        ("Unsqueeze", [[-1, 1]], {}),
-        ("ReduceL2", [[1, -1]], {"keepdims": 0}),
-        ("Clip", ["", 0.2], {}),
-        ("HardSigmoid", [], {}),
-        ("Softmax", [], {"axis": 1}),
-        ("CastLike", [1.0], {}),
-        ("Einsum", [RNG.random((8, 2))], {"equation": "nchw,wk->nkc"}),
-        ("Floor", [], {}),
-        ("InstanceNormalization", list(RNG.random((2, 3))), {"epsilon": 0.01}),
-        ("Mean", list(RNG.random((2, 8))), {}),
-        ("Mish", [], {}),
-        ("Mod", [0.3], {"fmod": 1}),
-        ("ReduceMin", [[1]], {}),
-        ("Sum", list(RNG.random((2, 8))), {}),
-    ],
-)
-def test_the_interpreter_agrees_with_onnx_runtime(operator, operands, attributes):
-    graph = GraphBuilder("one")
-    result = graph.op(operator, graph.input("images", IMAGES.shape), *operands, **attributes)
-    model = graph.finish({"output": (result, [])})
-    model.graph.output[0].type.tensor_type.ClearField("shape")
-    for overrides in (None, {"Conv": plain_sum_conv}):
-        (actual,) = Interpreter(model, overrides=overrides)(torch.tensor(IMAGES - 0.5))
-        np.testing.assert_allclose(actual, through([model], IMAGES - 0.5), atol=1e-5)
-
-
-def test_the_interpreter_builds_masks_as_onnx_runtime_does():
-    graph = GraphBuilder("mask")
-    op, images = graph.op, graph.input("images", IMAGES.shape)
-    steps = op("Mod", op("Range", -5, op("Gather", op("Shape", images), 1), 1), 3)
-    mask = op(
-        "Or", op("And", op("GreaterOrEqual", steps, 1), op("Not", op("Equal", steps, 2))), op("Less", images, 0.2)
-    )
-    model = graph.finish({"output": (op("Where", mask, images, 0.0), IMAGES.shape)})
-    np.testing.assert_array_equal(Interpreter(model)(torch.tensor(IMAGES))[0], through([model], IMAGES))
-
-
-def test_the_interpreter_names_an_operator_that_it_lacks():
-    graph = GraphBuilder("one")
-    with pytest.raises(UnsupportedOperatorError, match="Det"):
-        Interpreter(graph.finish({"output": (graph.op("Det", graph.input("images", [2, 2])), [])}))
