@@ -12,11 +12,12 @@ Rows = list[dict[str, Any]]
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 GREY, SKY, GREEN, RED, BLUE = "#8a8f98", "#56b4e9", "#009e73", "#d55e00", "#0072b2"
-MAX_BARS = 20
+WIDTH_INCHES = 4.2
+"""So narrow that the lettering can be read on a phone."""
 
 
-def _axes(label: str = "", height: float = 3.2) -> tuple[Figure, Axes]:
-    figure = Figure((8.6, height), layout="constrained")
+def _axes(label: str = "", height: float = 3.3) -> tuple[Figure, Axes]:
+    figure = Figure((WIDTH_INCHES, height), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set(ylabel=label, axisbelow=True)
@@ -25,7 +26,7 @@ def _axes(label: str = "", height: float = 3.2) -> tuple[Figure, Axes]:
 
 
 def _svg(figure: Figure) -> bytes:
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     # Text stays text, so that the browser's fonts draw class names in any script.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "colorfast"}):
         figure.savefig(file := BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
@@ -36,27 +37,6 @@ def _column(rows: Rows, name: str) -> list[float]:
     return [np.nan if row[name] is None else row[name] for row in rows]
 
 
-def bars(rows: Rows, ticks: list[str], series: dict[str, tuple[str, str]], label: str, across: str = "") -> bytes:
-    """`series` gives a legend and a colour for each field of `rows` that is drawn."""
-    figure, axes = _axes(label)
-    width = 0.8 / len(series)
-    for number, (field, (legend, colour)) in enumerate(series.items()):
-        places = np.arange(len(rows)) + (number - (len(series) - 1) / 2) * width
-        axes.bar(places, _column(rows, field), width, label=legend, color=colour)
-    axes.set_xticks(range(len(rows)), ticks)
-    axes.set_xlabel(across)
-    return _svg(figure)
-
-
-def classes(rows: Rows) -> bytes:
-    """The weakest classes, by number: the table beside the plot has their names."""
-    attacked = [row for row in rows if row["attacked_images"]]
-    shown = sorted(sorted(attacked, key=lambda row: row["worst_case"])[:MAX_BARS], key=lambda row: row["class_id"])
-    series = {"clean": ("Clean", SKY), "worst_case": ("Worst case", RED), "certified": ("Certified and right", GREEN)}
-    across = "Class" if len(shown) == len(attacked) else f"The {len(shown)} weakest classes"
-    return bars(shown, [str(row["class_id"]) for row in shown], series, "Accuracy, %", across)
-
-
 def radii(rows: Rows, epsilon: float) -> bytes:
     figure, axes = _axes("Accuracy, %")
     series = {
@@ -65,19 +45,21 @@ def radii(rows: Rows, epsilon: float) -> bytes:
         "worst_case": ("Adaptive", RED, "-"),
         "certified": ("Certified and right", GREEN, "--"),
     }
+    if not any(row["certified"] for row in rows):
+        del series["certified"]
     for field, (legend, colour, style) in series.items():
         axes.plot(_column(rows, "epsilon"), _column(rows, field), style, marker="o", ms=3, label=legend, color=colour)
     axes.axvline(epsilon, color=GREY, linestyle=":")
     if epsilon < 0.05:
         axes.set_xscale("symlog", linthresh=2 * epsilon)
-        axes.set_xticks([0, epsilon, 4 * epsilon, 0.5, 1])
-        axes.xaxis.set_major_formatter("{x:.3g}")
-    axes.set(xlabel="L∞ radius", ylim=(-3, 103), xlim=(0, None))
+        axes.set_xticks([0, epsilon, 4 * epsilon, 1])
+        axes.xaxis.set_major_formatter("{x:.2g}")
+    axes.set(xlabel="Radius", ylim=(-3, 103), xlim=(0, None))
     return _svg(figure)
 
 
 def feature_map(found: dict[str, Any]) -> bytes:
-    figure, axes = _axes(height=5)
+    figure, axes = _axes(height=4.2)
     gallery, owners = np.array(found["gallery"]), np.array(found["owners"])
     shown = owners == found["class_id"]
     for points, marker, size, colour, legend in (
@@ -92,17 +74,5 @@ def feature_map(found: dict[str, Any]) -> bytes:
 
 
 def classifier_plots(result: dict[str, Any]) -> dict[str, bytes]:
-    plots = {
-        "classes": classes(result["classes"]),
-        "radii": radii(result["radii"]["points"], result["summary"]["epsilon"]),
-    }
+    plots = {"radii": radii(result["radii"]["points"], result["summary"]["epsilon"])}
     return plots | ({"map": feature_map(result["features"]["map"])} if result["features"] else {})
-
-
-def generator_plots(result: dict[str, Any]) -> dict[str, bytes]:
-    series = {"linear": ("Linear estimate", GREY), "refined": ("This bundle", BLUE)}
-    parts = {
-        "clean": [row for row in result["reconstruction"] if not row["noise"]],
-        "attacked": result["measurement_attack"],
-    }
-    return {name: bars(rows, [row["operator"] for row in rows], series, "PSNR, dB") for name, rows in parts.items()}

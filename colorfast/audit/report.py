@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from colorfast.audit.plots import classifier_plots, generator_plots
+from colorfast.audit.plots import classifier_plots
 from colorfast.bundle.outputs import check_file, manifest_in, write_file
 from colorfast.bundle.storage import AUDIT_SUFFIX, BUILT_IN, Bundle
 from colorfast.errors import InvalidInputError
@@ -56,6 +56,16 @@ def _figure(value: float | None, digits: int = 1) -> str:
     return "–" if value is None else f"{value:.{digits}f}"
 
 
+def _percent(value: float | None, digits: int = 1) -> str:
+    return _figure(value, digits) + "%" * (value is not None)
+
+
+def _effect(points: float, subject: str) -> str:
+    if not (points := round(points, 2)):
+        return f"leaves {subject} as it is"
+    return f"{'raises' if points > 0 else 'lowers'} {subject} by {abs(points):.2f} points"
+
+
 def render(result: dict[str, Any]) -> str:
     pages = Environment(
         loader=PackageLoader("colorfast.audit"),
@@ -64,8 +74,9 @@ def render(result: dict[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"figure": _figure, "count": "{:,}".format, "radius": "{:.4g}".format}
-    plots = (classifier_plots if result["kind"] == "classifier" else generator_plots)(result)
+    pages.filters |= {"figure": _figure, "percent": _percent, "effect": _effect}
+    pages.filters |= {"count": "{:,}".format, "radius": "{:.4g}".format}
+    plots = classifier_plots(result) if result["kind"] == "classifier" else {}
     encoded = {name: base64.b64encode(svg).decode() for name, svg in plots.items()}
     return pages.get_template(f"{result['kind']}.html").render(result, plots=encoded)
 
