@@ -1,9 +1,12 @@
 """What every front does for a request: name it, read its key and deadline, word its failure, and record it."""
 
 import logging
-import os
+import random
 import re
 import time
+from functools import cache
+
+from prometheus_client import Counter, Histogram
 
 from colorfast.errors import ColorfastError, InvalidInputError
 from colorfast.service.engine import metrics
@@ -22,7 +25,7 @@ _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 
 def request_id_of(headers: Headers) -> str:
     given = headers.get(b"x-request-id")
-    return given.decode() if given and _REQUEST_ID.fullmatch(given) else os.urandom(8).hex()
+    return given.decode() if given and _REQUEST_ID.fullmatch(given) else random.randbytes(8).hex()
 
 
 def api_key_of(headers: Headers) -> bytes:
@@ -47,9 +50,15 @@ def failure(error: Exception, request_id: str) -> tuple[int, str]:
     return error.status, str(error)[:1000].encode(errors="replace").decode()
 
 
+@cache
+def _series(route: str, status: int) -> tuple[Counter, Histogram]:
+    return metrics.REQUESTS.labels(route, status), metrics.REQUEST_SECONDS.labels(route)
+
+
 def record(request_id: str, caller: str, route: str, status: int, started: float, probe: bool) -> None:
     seconds = round(time.monotonic() - started, 6)
-    metrics.REQUESTS.labels(route, status).inc()
-    metrics.REQUEST_SECONDS.labels(route).observe(seconds)
+    requests, durations = _series(route, status)
+    requests.inc()
+    durations.observe(seconds)
     level = logging.DEBUG if probe and status == 200 else logging.INFO
     log_request(level, request_id=request_id, caller=caller, route=route, status=status, seconds=seconds)

@@ -61,7 +61,7 @@ class Batcher:
         self._stretch = stretch
         self._lanes: OrderedDict[str, _Lane] = OrderedDict()
         self._ready = threading.Condition(threading.Lock())
-        self._closed, self._free = False, 0
+        self._closed, self._free, self._arrived = False, 0, 0
         self._depth, self._wait = metrics.QUEUE_DEPTH.labels(name), metrics.QUEUE_WAIT.labels(name)
         self._sizes = metrics.BATCH_SIZE.labels(name)
         self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(workers)]
@@ -93,18 +93,29 @@ class Batcher:
             return list(items)
         if (now := time.monotonic()) >= call.deadline:
             raise UnavailableError(LATE)
-        job = _Job(task, asyncio.get_running_loop().create_future(), list(items), len(good), now)
+        loop = asyncio.get_running_loop()
+        job = _Job(task, loop.create_future(), list(items), len(good), now)
         with self._ready:
             lane = self._lanes.get(call.caller) or self._lanes.setdefault(call.caller, _Lane())
             lane.queues.setdefault(task.identity, deque()).extend((job, *item) for item in good)
             lane.size += len(good)
-            self._ready.notify(len(good))
-        self._depth.inc(len(good))
+        if not self._arrived:
+            loop.call_soon(self._wake)
+        self._arrived += len(good)
+        timer = loop.call_later(call.deadline - now, _expire, job.future)
         try:
-            return await call.in_time(job.future)
+            return await job.future
         finally:
+            timer.cancel()
             if job.missing:
                 self._withdraw(call.caller, job)
+
+    def _wake(self) -> None:
+        """At the end of the event loop's turn, so that requests that came in together make one batch."""
+        arrived, self._arrived = self._arrived, 0
+        self._depth.inc(arrived)
+        with self._ready:
+            self._ready.notify(arrived)
 
     def _withdraw(self, caller: str, job: _Job) -> None:
         """Not left to the workers, so that a request's uploads are freed even when no worker comes back."""
@@ -165,6 +176,11 @@ def _run(task: Task, payloads: list[Any]) -> Sequence[Any]:
             # A traceback's frames would keep the upload alive until the next garbage collection.
             return [type(error)(*error.args) if isinstance(error, ColorfastError) else error]
     return [_run(task, [payload])[0] for payload in payloads]
+
+
+def _expire(future: asyncio.Future[Any]) -> None:
+    if not future.done():
+        future.set_exception(UnavailableError(LATE))
 
 
 def _deliver(batch: list[_Item], results: Sequence[Any]) -> None:

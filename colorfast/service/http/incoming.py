@@ -3,7 +3,7 @@
 import time
 import zlib
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from colorfast.errors import InvalidInputError, TooLargeError, UnsupportedMediaError
 from colorfast.service.engine import metrics
@@ -59,10 +59,13 @@ def _unpack(body: bytes, encoding: str, limit: int) -> bytes:
 
 
 async def _read(request: Request, call: Call, limit: int) -> bytes:
-    declared, chunks, stream = int(request.headers.get("content-length", 0)), list[bytes](), request.stream()
+    declared, chunks, more = int(request.headers.get("content-length", 0)), list[bytes](), True
     while max(declared, call.held) <= limit:
-        if (chunk := await anext(stream, None)) is None:
+        if not more:
             return b"".join(chunks)
-        chunks.append(chunk)
-        call.hold(len(chunk))
+        if (message := await request.receive())["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message.get("body", b""))
+        call.hold(len(chunks[-1]))
+        more = message.get("more_body", False)
     raise TooLargeError(f"the request's body is larger than the limit of {limit // 2**20} MiB")
