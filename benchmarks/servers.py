@@ -22,8 +22,11 @@ from colorfast import Classifier
 from colorfast.answers import Question
 from colorfast.bundle.classifier_spec import FRONT_INT8
 from colorfast.models.runtime import OnnxRuntime, usable_cores
+from colorfast.service.settings import Settings
+from colorfast.service.sizing import with_workers
 
 CONNECTIONS = 64
+QUESTIONS = {"undefended": Question(defended=False), "with flags": Question(), "flags=false": Question(flags=False)}
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,18 @@ def as_json(files: list[Path]) -> list[Path]:
 
 
 def measure(
-    title: str, arguments: list[str], bodies: list[Path], duration: int, **variables: str
-) -> tuple[Result, Result]:
+    titles: dict[str, str], arguments: list[str], bodies: list[Path], duration: int, **variables: str
+) -> Iterator[tuple[Result, Result]]:
+    """One server, alone and under load, with each query string of `titles` in turn."""
     media_type = "application/json" if bodies[0].suffix == ".json" else "application/octet-stream"
     with running(arguments, bodies[0].read_bytes(), media_type, **variables) as (url, pid):
-        load(f"{url}/classify", bodies, media_type, 4, 1)
-        lone = load(f"{url}/classify", bodies, media_type, 1, max(duration // 3, 1))
-        busy = load(f"{url}/classify", bodies, media_type, CONNECTIONS, duration)
-        columns = (f"{one.rate:8.1f} {one.median_ms:8.2f} {one.p99_ms:8.2f}" for one in (lone, busy))
-        print(f"{title:<52}{'   '.join(columns)} {memory_mb(pid):7.0f} {lone.errors + busy.errors:7}", flush=True)
-    return lone, busy
+        for query, title in titles.items():
+            load(route := f"{url}/classify{query}", bodies, media_type, 4, 1)
+            lone = load(route, bodies, media_type, 1, max(duration // 3, 1))
+            busy = load(route, bodies, media_type, CONNECTIONS, duration)
+            columns = (f"{one.rate:8.1f} {one.median_ms:8.2f} {one.p99_ms:8.2f}" for one in (lone, busy))
+            print(f"{title:<52}{'   '.join(columns)} {memory_mb(pid):7.0f} {lone.errors + busy.errors:7}", flush=True)
+            yield lone, busy
 
 
 def engine_rates(workload: Workload) -> None:
@@ -69,33 +74,31 @@ def engine_rates(workload: Workload) -> None:
     classifier, cores = Classifier(workload.bundle, OnnxRuntime(1)), usable_cores()
     batch = np.stack([classifier.preprocess(file) for file in workload.files[: classifier.batch_size]])
     with ThreadPoolExecutor(cores) as pool:
-        for defended in (False, True):
-            each = seconds(
-                lambda d=defended: list(
-                    pool.map(lambda _: classifier.answer(batch, Question(defended=d)), range(cores))
-                )
-            )
-            print(
-                f"{'engine alone, ' + ('defended' if defended else 'undefended'):<81}{cores * len(batch) / each:8.1f}"
-            )
+        for title, question in QUESTIONS.items():
+            each = seconds(lambda asked=question: list(pool.map(classifier.answer, [batch] * cores, [asked] * cores)))
+            print(f"{f'engine alone, {title}':<81}{cores * len(batch) / each:8.1f}")
 
 
-def compare(workload: Workload, precisions: list[str], duration: int) -> None:
+def compare(workload: Workload, peers: list[str], precisions: list[str], duration: int) -> None:
     print(f"\n{workload.title:<52}{'1 connection':>26}   {f'{CONNECTIONS} connections':>26}")
     print(f"{'':<52}{'   '.join(['   req/s   median   p99 ms'] * 2)}      MB  errors")
     serve = ["colorfast", "serve", str(workload.bundle.path), "--device", "cpu"]
-    ours = {
-        title: measure(f"colorfast, defended, {title}", [*serve, *options], workload.files, duration)
-        for title, options in (("default options", []), ("a worker a core", ["--workers", str(usable_cores())]))
-    }
+    titles = {"": "colorfast, with flags", "?flags=false": "colorfast, flags=false"}
+    ours = dict(zip(titles.values(), measure(titles, serve, workload.files, duration), strict=True))
+    chosen = with_workers(Settings(bundles=[str(workload.bundle.path)], device="cpu")).workers
+    other = ["--workers", str(usable_cores() if chosen == 1 else 1)]
+    titles = {query: f"{title}, {' '.join(other)}" for query, title in titles.items()}
+    list(measure(titles, [*serve, *other], workload.files, duration))
     rows, preprocessing = [], workload.bundle.manifest.spec["preprocessing"]
     precisions = [name for name in precisions if name == "float32" or FRONT_INT8 in workload.bundle.manifest.files]
-    for name, bodies in (("LitServe", as_json(workload.files)), ("mosec", workload.files)):
+    for name in peers:
+        bodies = as_json(workload.files) if name == "LitServe" else workload.files
         for precision in precisions:
             model = {"model": str(workload.plain_model(precision == "int8")), "preprocessing": preprocessing}
             for settings in peer_settings(name, 16 if preprocessing["height"] <= 64 else 4):
                 title = "{name} {0}, {workers} x {threads} threads, batch {batch}".format(precision, **settings)
-                results = measure(title, ["benchmarks.peers"], bodies, duration, PEER=json.dumps(settings | model))
+                peer = json.dumps(settings | model)
+                (results,) = measure({"": title}, ["benchmarks.peers"], bodies, duration, PEER=peer)
                 rows.append(Row(name, precision, *results))
     engine_rates(workload)
     for server, precision in dict.fromkeys((row.server, row.precision) for row in rows):
@@ -103,7 +106,7 @@ def compare(workload: Workload, precisions: list[str], duration: int) -> None:
         rate, median = max(row.busy.rate for row in runs), min(row.lone.median_ms for row in runs)
         for title, (lone, busy) in ours.items():
             print(
-                f"Against {server} with {precision}, with {title}: {busy.rate / rate:.2f}x the throughput, "
+                f"Against {server} with {precision}, {title}: {busy.rate / rate:.2f}x the throughput, "
                 f"a lone request {median / lone.median_ms:.2f}x as fast"
             )
 
@@ -112,11 +115,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--imagenette", type=Path, help="a folder with train/ and val/, for the photo workload")
     parser.add_argument("--seconds", type=int, default=4, help="of load on each configuration")
+    parser.add_argument("--photo-bundle", type=Path, help="ImageNet VGG16 built on those photos, to spare building it")
+    parser.add_argument("--peers", nargs="+", default=["LitServe", "mosec"], choices=["LitServe", "mosec"])
     options = parser.parse_args()
-    compare(workloads.full_width(), ["float32", "int8"], options.seconds)
-    compare(workloads.quarter_width(), ["float32"], options.seconds)
+    compare(workloads.full_width(), options.peers, ["float32", "int8"], options.seconds)
+    compare(workloads.quarter_width(), options.peers, ["float32"], options.seconds)
     if options.imagenette:
-        compare(workloads.photos(options.imagenette), ["float32"], 3 * options.seconds)
+        compare(
+            workloads.photos(options.imagenette, options.photo_bundle), options.peers, ["float32"], 3 * options.seconds
+        )
     print()
     wct.main()
 

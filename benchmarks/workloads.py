@@ -85,7 +85,8 @@ def full_width() -> Workload:
     return Workload("Full-width VGG16, 32 x 32", open_bundle(out), small.files)
 
 
-def photos(imagenette: Path) -> Workload:
-    if not (out := CACHE / "imagenette").exists():
-        colorfast.build("timm/vgg16.tv_in1k", imagenette, out, labels=IMAGENETTE_LABELS, threat="transfer")
-    return Workload("ImageNet VGG16, 224 x 224 JPEG", open_bundle(out), sorted(imagenette.glob("val/*/*")))
+def photos(imagenette: Path, built: Path | None = None) -> Workload:
+    if not (out := built or CACHE / "imagenette").exists():
+        colorfast.build("timm/vgg16.tv_in1k", imagenette, out, labels=IMAGENETTE_LABELS)
+    files = sorted(imagenette.glob("val/*/*"))
+    return Workload("ImageNet VGG16, 224 x 224 JPEG", open_bundle(out), files[:: max(len(files) // 300, 1)])

@@ -42,7 +42,9 @@ def encoded(picture, file_format="PNG", **options):
 
 
 def environment(**variables):
-    return {name: value for name, value in os.environ.items() if not name.startswith("COLORFAST_")} | variables
+    """With one worker, which starts sooner and is the process that a test watches."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("COLORFAST_")}
+    return inherited | {"COLORFAST_WORKERS": "1"} | variables
 
 
 def run(*arguments, **variables):

@@ -20,7 +20,9 @@ def serve(
     device: Annotated[DeviceName | None, Option(show_default="auto")] = None,
     redis: Annotated[str | None, Option(help="The URL of a Redis that replicas share.")] = None,
     only: Annotated[Literal["classify", "reconstruct"] | None, Option(help="Serve just these routes.")] = None,
-    workers: Annotated[int | None, Option(help="Processes.", show_default="1")] = None,
+    workers: Annotated[
+        int | None, Option(help="Processes.", show_default="one a core for small images, else 1")
+    ] = None,
     threads: Annotated[int | None, Option(help="Cores for each process.", show_default="its share")] = None,
     api_keys_file: Annotated[Path | None, Option(help="Lines of NAME:SECRET, read again when they change.")] = None,
     allow_anonymous: Annotated[bool | None, Option(help="Listen beyond loopback with no API key.")] = None,

@@ -14,10 +14,6 @@ import onnxruntime
 
 from colorfast.models.graph import IR_VERSION, OPSET
 
-SHARED_BYTES = 4 * 2**20
-"""A graph with fewer weights than this is done with a small image before a second thread has woken."""
-LONE_CALLS = 8
-
 Arithmetic = Literal["exact", "float32", "fast"]
 """`exact` is IEEE float32 in plain sums, which is what proofs cover. `float32` may use any algorithm, and `fast` is
 whatever the device does quickest."""
@@ -65,42 +61,18 @@ class OnnxRuntime:
     runs_int8 = True
     fallback: Runtime | None = None
 
-    def __init__(self, threads: int | None = None, lone_threads: int = 1, spin: bool = True) -> None:
-        """The defaults suit one caller. In a server each core runs a batch, and threads that `spin` would slow those.
-
-        There, `lone_threads` share a large, fast graph's work on a lone image.
-        """
-        self.threads, self._lone_threads, self._spin = threads or usable_cores(), lone_threads, spin
+    def __init__(self, threads: int | None = None, spin: bool = True) -> None:
+        """The defaults suit one caller. Where each core runs a batch, threads that `spin` would slow the others."""
+        self.threads, self._spin = threads or usable_cores(), spin
 
     def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program:
-        program = _session(graph, self.threads, self._spin)
-        large = isinstance(graph, Path) and graph.stat().st_size > SHARED_BYTES
-        if not (large and arithmetic == "fast" and self._lone_threads > 1):
-            return program
-        return _Lone(program, _session(graph, self._lone_threads, spin=True))
+        return _session(graph, self.threads, self._spin)
 
     def put(self, array: Any) -> Any:
         return array
 
     def numpy(self, tensor: Any) -> Any:
         return tensor
-
-
-class _Lone:
-    """Runs `shared`, which takes every core, once images have been coming one at a time. Otherwise it runs `single`."""
-
-    def __init__(self, single: Program, shared: Program) -> None:
-        self._single, self._shared = single, shared
-        self._running = list[None]()  # A count of calls under way that threads can change without a lock.
-        self._lone_calls = 0
-
-    def __call__(self, images: Any) -> list[Any]:
-        self._running.append(None)
-        self._lone_calls = self._lone_calls + 1 if len(images) == len(self._running) == 1 else 0
-        try:
-            return (self._shared if self._lone_calls > LONE_CALLS else self._single)(images)
-        finally:
-            self._running.pop()
 
 
 def _session(graph: onnx.ModelProto | Path, threads: int, spin: bool) -> Program:

@@ -17,6 +17,7 @@ from colorfast.service.http.connection import BoundedProtocol, connection_limit
 from colorfast.service.logs import configure_logging
 from colorfast.service.scratch import new_scratch, share_metrics, using
 from colorfast.service.settings import Settings
+from colorfast.service.sizing import with_workers
 from colorfast.service.workers import exit_on_sigterm, supervise
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 def serve(settings: Settings) -> None:
     configure_logging(settings.log_level)
     exit_on_sigterm()
+    settings = with_workers(settings)
     if settings.grpc_port:
         _check_grpc(settings.host, settings.grpc_port)
     with new_scratch() as scratch, suppress(KeyboardInterrupt):

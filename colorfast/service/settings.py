@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from colorfast.errors import InvalidInputError
 from colorfast.models.device import Device
+from colorfast.models.runtime import usable_cores
 
 Reason = Literal["suspicious", "unfamiliar", "uncertified"]
 
@@ -29,6 +30,7 @@ class Settings(BaseSettings):
     grpc_port: int | None = Field(None, ge=1, le=65535)
     device: Device = "auto"
     workers: int = Field(1, ge=1)
+    """Where it is not given, `sizing.with_workers` chooses."""
     threads: int | None = Field(None, ge=1)
 
     redis: SecretStr | None = None
@@ -50,6 +52,16 @@ class Settings(BaseSettings):
     @property
     def has_api_keys(self) -> bool:
         return bool(self.api_keys or self.api_keys_file)
+
+    @property
+    def cores(self) -> int:
+        """Each worker's own."""
+        return self.threads or max(usable_cores() // self.workers, 1)
+
+    @property
+    def reachable_cores(self) -> int:
+        """With those that it borrows from the other workers, for a lone image or a backlog."""
+        return self.threads or usable_cores()
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:

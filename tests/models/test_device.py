@@ -1,14 +1,10 @@
-from unittest.mock import Mock
-
 import numpy as np
 import onnx
 import pytest
 import torch
 
 from colorfast import Classifier
-from colorfast.bundle.classifier_spec import FRONT_INT8
 from colorfast.errors import DeviceError
-from colorfast.models import runtime
 from colorfast.models.runtime import OnnxRuntime, usable_cores
 from colorfast.models.torch_runtime import TorchRuntime
 from tests.support import SEVEN, run
@@ -20,15 +16,6 @@ def test_the_pytorch_runtime_agrees_with_onnx_runtime(classifier, digits):
     )
     for field in ("class_ids", "certified", "references", "unfamiliar"):
         np.testing.assert_array_equal(getattr(actual, field), getattr(expected, field))
-
-
-def test_lone_images_go_to_every_core_and_get_the_same_features(classifier, digits, monkeypatch):
-    monkeypatch.setattr(runtime, "SHARED_BYTES", 0)
-    front, images = OnnxRuntime(1, lone_threads=2).load(classifier.bundle.file(FRONT_INT8), "fast"), digits[0][:20]
-    shared = front._shared = Mock(wraps=front._shared)
-    np.testing.assert_array_equal([front(image[None])[0][0] for image in images], front(images)[0])
-    front(images[:1])
-    assert shared.call_count == len(images) - runtime.LONE_CALLS
 
 
 @pytest.mark.parametrize("command", [["serve"], ["classify", SEVEN]])

@@ -56,15 +56,21 @@ class Batcher:
     Callers take turns, and each has a queue of its own, so one's flood does not hold up another's requests.
     """
 
-    def __init__(self, name: str, workers: int, stretch: float) -> None:
-        """`stretch` is the time over which a queue's pace is measured."""
+    def __init__(self, name: str, workers: int, stretch: float, spares: int = 0) -> None:
+        """`stretch` is the time over which a queue's pace is measured.
+
+        `spares` are more workers, for cores that are another process's. They work only while over a batch is waiting.
+        """
         self._stretch = stretch
         self._lanes: OrderedDict[str, _Lane] = OrderedDict()
-        self._ready = threading.Condition(threading.Lock())
+        self._ready, self._backlog = threading.Condition(lock := threading.Lock()), threading.Condition(lock)
         self._closed, self._free, self._arrived = False, 0, 0
         self._depth, self._wait = metrics.QUEUE_DEPTH.labels(name), metrics.QUEUE_WAIT.labels(name)
         self._sizes = metrics.BATCH_SIZE.labels(name)
-        self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(workers)]
+        self._threads = [
+            threading.Thread(target=self._work, args=[number >= workers], name=name, daemon=True)
+            for number in range(workers + spares)
+        ]
         for thread in self._threads:
             thread.start()
 
@@ -77,6 +83,7 @@ class Batcher:
         with self._ready:
             self._closed = True
             self._ready.notify_all()
+            self._backlog.notify_all()
         for thread in self._threads:
             thread.join()
 
@@ -116,6 +123,12 @@ class Batcher:
         self._depth.inc(arrived)
         with self._ready:
             self._ready.notify(arrived)
+            if self._has_backlog():
+                self._backlog.notify_all()
+
+    def _has_backlog(self) -> bool:
+        queues = (queue for lane in self._lanes.values() for queue in lane.queues.values())
+        return sum(len(queue) / queue[0][0].task.batch_size for queue in queues) > 1
 
     def _withdraw(self, caller: str, job: _Job) -> None:
         """Not left to the workers, so that a request's uploads are freed even when no worker comes back."""
@@ -129,8 +142,10 @@ class Batcher:
                 if not lane.size:
                     del self._lanes[caller]
 
-    def _take(self) -> list[_Item]:
+    def _take(self, spare: bool) -> list[_Item]:
         with self._ready:
+            if spare:
+                self._backlog.wait_for(lambda: self._closed or self._has_backlog())
             while not self._lanes:
                 if self._closed:
                     return []
@@ -155,8 +170,8 @@ class Batcher:
         self._sizes.observe(len(batch))
         return batch
 
-    def _work(self) -> None:
-        while batch := self._take():
+    def _work(self, spare: bool) -> None:
+        while batch := self._take(spare):
             self._handle(batch)
             del batch  # An idle worker must not keep a replaced model alive.
 

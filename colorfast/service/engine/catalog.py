@@ -3,13 +3,12 @@
 import logging
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from colorfast.bundle.classifier_spec import ClassifierSpec
-from colorfast.bundle.storage import MANIFEST, Bundle, Kind, built_in_names, built_in_path, open_bundle
+from colorfast.bundle.storage import Bundle, open_bundle
 from colorfast.classifier import Classifier
 from colorfast.errors import BundleError, NotFoundError
 from colorfast.models.runtime import OnnxRuntime, Runtime
@@ -21,26 +20,14 @@ from colorfast.service.engine.audits import Audit
 from colorfast.service.engine.errors import UnavailableError
 from colorfast.service.engine.watched import Watched, signature
 from colorfast.service.settings import Settings
+from colorfast.service.sources import SMALL_PIXELS, bundle_paths
 
 log = logging.getLogger(__name__)
 
-KINDS: tuple[Kind, ...] = ("classifier", "generator")
-ONE_THREAD_PIXELS = 64 * 64
-"""Every core already has a batch of its own, and sharing a small image's layers costs more than it gains."""
 OPERATOR_BYTES = 256 * 2**20
 """Of prepared operators: in each generator's cache, and again in use by each caller."""
 
 Model = TypeVar("Model", Classifier, Reconstructor)
-
-
-def _sources(settings: Settings) -> list[Path]:
-    """A built-in name stands for both the classifier and the generator of that name."""
-    paths = []
-    for source in settings.bundles or dict.fromkeys(name for kind in KINDS for name in built_in_names(kind)):
-        is_folder = settings.bundles and (Path(source) / MANIFEST).exists()
-        kinds = [] if is_folder else [kind for kind in KINDS if source in built_in_names(kind)]
-        paths += [built_in_path(kind, source) for kind in kinds] or [Path(source).absolute()]
-    return paths
 
 
 def _to_serve(bundles: list[Bundle], settings: Settings) -> list[Bundle]:
@@ -64,7 +51,7 @@ class Catalog:
         self.generators: dict[str, Watched[Reconstructor]] = {}
         self._audits: dict[str, Audit] = {}
         self._objections: dict[str, str] = {}
-        paths = _sources(settings)
+        paths = bundle_paths(settings)
         self._verified = {path: signature(path) for path in paths}
         for bundle in _to_serve([open_bundle(path) for path in paths], settings):
             if bundle.manifest.kind == "classifier":
@@ -78,9 +65,8 @@ class Catalog:
         if problem := audit.objection(self._settings.require_audit):
             raise BundleError(problem)
         runtime, (_, height, width) = self._runtime, bundle.spec(ClassifierSpec).preprocessing.shape
-        if isinstance(runtime, OnnxRuntime):
-            small = height * width <= ONE_THREAD_PIXELS
-            runtime = OnnxRuntime(1, runtime.threads) if small else OnnxRuntime(runtime.threads, spin=False)
+        if isinstance(runtime, OnnxRuntime) and height * width > SMALL_PIXELS:
+            runtime = OnnxRuntime(self._settings.cores, spin=False)
         file, memory = CheckedRows(bundle), self._settings.cache_mib * 2**20
         classifier = Classifier(bundle, runtime, CachedStatistics(file, bundle.digest, self._shared, memory, _count))
         classifier.classify(np.zeros(classifier.spec.preprocessing.shape, np.float32))

@@ -17,7 +17,6 @@ from colorfast.arrays import Floats
 from colorfast.classifier import FLAGS, Classifier
 from colorfast.errors import ColorfastError, TooLargeError
 from colorfast.models.device import select_runtime
-from colorfast.models.runtime import usable_cores
 from colorfast.reconstruction import Operator, Prepared, Reconstruction, Reconstructor
 from colorfast.reconstruction.measurements import as_vectors
 from colorfast.reconstruction.reconstructor import CHUNK
@@ -28,6 +27,7 @@ from colorfast.service.engine.batching import Batcher, Task
 from colorfast.service.engine.call import Call
 from colorfast.service.engine.catalog import OPERATOR_BYTES, Catalog
 from colorfast.service.engine.door import Door, until
+from colorfast.service.engine.lone import ServingRuntime
 from colorfast.service.engine.operator_store import OperatorStore
 from colorfast.service.engine.policy import Policy
 from colorfast.service.engine.watched import Watched
@@ -52,16 +52,19 @@ class Engine:
 
     def __init__(self, settings: Settings, scratch: Path) -> None:
         self.settings, self.policy = settings, Policy(settings)
-        cores = settings.threads or max(usable_cores() // settings.workers, 1)
+        cores, reachable = settings.cores, settings.reachable_cores
         runtime = select_runtime(settings.device, cores)
+        if runtime.device == "cpu":
+            runtime = ServingRuntime(reachable, scratch / "tally")
         self.api_keys = Watched(settings.api_keys_file or Path(os.devnull), partial(ApiKeys, settings))
         self._shared = None
         if settings.redis:
             self._shared = SharedCache(settings.redis.get_secret_value(), metrics.REDIS_UP.labels("redis").set)
         self.catalog = Catalog(settings, runtime, self._shared)
         self.operators = OperatorStore(scratch / "operators", self._shared)
-        self._models = Batcher("engine", 2 if runtime.device == "cuda" else cores, settings.timeout / 32)
-        self._intake = Batcher("intake", min(cores, MAX_DECODERS), settings.timeout / 32)
+        threads, spares = (2, 0) if runtime.device == "cuda" else (cores, reachable - cores)
+        self._models = Batcher("engine", threads, settings.timeout / 32, spares)
+        self._intake = Batcher("intake", min(reachable, MAX_DECODERS), settings.timeout / 32)
         self.door = Door(settings, self._intake, self._models)
         self._dead_thread = scratch / "dead-thread"
         self._stopping = threading.Event()
