@@ -10,7 +10,7 @@ from torch.nn import functional
 from colorfast.arrays import Ints, Pixels
 from colorfast.building.augment import bend
 from colorfast.building.guides.certified_network import Convolution, GuideNetwork
-from colorfast.building.guides.muon import Muon
+from colorfast.muon import Muon
 from colorfast.training_loop import Schedule, fit
 
 LEAK = 0.01

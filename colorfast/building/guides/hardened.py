@@ -19,8 +19,8 @@ from colorfast.attacks.probe import least_leads
 from colorfast.building.augment import vary_photos
 from colorfast.building.corpus import Corpus
 from colorfast.building.guides.hardened_network import HardenedNetwork
-from colorfast.building.guides.muon import Muon
 from colorfast.errors import BuildError
+from colorfast.muon import Muon
 from colorfast.training_loop import Schedule, fit
 
 log = logging.getLogger(__name__)

@@ -13,13 +13,13 @@ from colorfast.building.corpus import Corpus
 from colorfast.building.guides import hardened
 from colorfast.building.guides.hardened import HardenedRecipe, Hardening
 from colorfast.building.guides.hardened_network import HardenedNetwork
-from colorfast.building.guides.muon import Muon
 from colorfast.building.options import BuildOptions
 from colorfast.building.plan import make_plan
 from colorfast.errors import BuildError
 from colorfast.images.datasets import open_dataset
 from colorfast.images.preprocess import Preprocessing
 from colorfast.models.runtime import OnnxRuntime
+from colorfast.muon import Muon
 from tests.support import Server
 
 QUICK = {"epochs": 5, "batch_size": 8, "side": 32}
