@@ -3,7 +3,6 @@
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,24 +16,21 @@ from colorfast.arrays import Floats
 from colorfast.classifier import FLAGS, Classifier
 from colorfast.errors import ColorfastError, TooLargeError
 from colorfast.models.device import select_runtime
-from colorfast.reconstruction import Operator, Prepared, Reconstruction, Reconstructor
-from colorfast.reconstruction.measurements import as_vectors
-from colorfast.reconstruction.reconstructor import CHUNK
 from colorfast.reference_index.redis_cache import SharedCache
 from colorfast.service.engine import metrics
 from colorfast.service.engine.api_keys import ApiKeys
 from colorfast.service.engine.batching import Batcher, Task
 from colorfast.service.engine.call import Call
-from colorfast.service.engine.catalog import OPERATOR_BYTES, Catalog
-from colorfast.service.engine.door import Door, until
+from colorfast.service.engine.catalog import Catalog
+from colorfast.service.engine.door import Door
 from colorfast.service.engine.lone import ServingRuntime
 from colorfast.service.engine.operator_store import OperatorStore
 from colorfast.service.engine.policy import Policy
+from colorfast.service.engine.reconstruction import Reconstructions
 from colorfast.service.engine.watched import Watched
 from colorfast.service.settings import Settings
 
 MAX_IMAGES = 256
-MAX_VECTORS = 1024
 RELOAD_SECONDS = 1.0
 MAX_DECODERS = 4
 
@@ -61,11 +57,13 @@ class Engine:
         if settings.redis:
             self._shared = SharedCache(settings.redis.get_secret_value(), metrics.REDIS_UP.labels("redis").set)
         self.catalog = Catalog(settings, runtime, self._shared)
-        self.operators = OperatorStore(scratch / "operators", self._shared)
         threads, spares = (2, 0) if runtime.device == "cuda" else (cores, reachable - cores)
         self._models = Batcher("engine", threads, settings.timeout / 32, spares)
         self._intake = Batcher("intake", min(reachable, MAX_DECODERS), settings.timeout / 32)
         self.door = Door(settings, self._intake, self._models)
+        operators = OperatorStore(scratch / "operators", self._shared)
+        self.reconstructions = Reconstructions(settings, self.catalog, operators, self._intake)
+        self._queues = self._intake, self._models, self.reconstructions.queue
         self._dead_thread = scratch / "dead-thread"
         self._stopping = threading.Event()
         # Apart, so that revoking an API key never waits for a large bundle to load.
@@ -79,7 +77,7 @@ class Engine:
 
     def check_alive(self) -> bool:
         """Whether every worker process has all its threads. Each tells the others, since a probe reaches only one."""
-        if self._models.alive and self._intake.alive and all(watcher.is_alive() for watcher in self._watchers):
+        if all(queue.alive for queue in self._queues) and all(watcher.is_alive() for watcher in self._watchers):
             return not self._dead_thread.exists()
         with suppress(OSError):
             self._dead_thread.touch()
@@ -89,8 +87,8 @@ class Engine:
         self._stopping.set()
         for watcher in self._watchers:
             watcher.join()
-        self._intake.close()
-        self._models.close()
+        for queue in self._queues:
+            queue.close()
         if self._shared:
             self._shared.close()
 
@@ -144,41 +142,6 @@ class Engine:
             call, Task((classifier, question), answer, classifier.batch_size, "classify"), images
         )
 
-    def register(self, operator: Operator) -> bool:
-        """Whether other replicas can now find it. It blocks, so it belongs in `offload`."""
-        refusals = []
-        for generator in self.catalog.generators.values():
-            try:
-                operator.check(generator.value.shape)
-            except ColorfastError as error:
-                refusals.append(type(error)(*error.args))
-            else:
-                return self.operators.register(operator)
-        raise refusals.pop(0)
-
-    async def reconstruct(
-        self, call: Call, reconstructor: Reconstructor, operator: Operator, noise: float, vectors: Sequence[Any]
-    ) -> list[Reconstruction]:
-        """`vectors` are from `checked_vectors`. The call keeps its prepared operator, whatever the cache drops."""
-        prepared = reconstructor.recall(operator, noise)
-        prepared = prepared or await call.in_time(self._prepare(call, reconstructor, operator, noise))
-        call.account.operators[prepared] += 1
-        try:
-            await self.door.wait_for_room(call)
-            task = Task(prepared, lambda batch: reconstructor.solve(prepared, np.stack(batch)), CHUNK, "reconstruct")
-            images = list(map(raised, await self._models.submit(call, task, vectors)))
-        finally:
-            call.account.operators -= Counter([prepared])
-        for image in images:
-            metrics.RESIDUAL.labels(reconstructor.bundle.name).observe(image.residual)
-        return images
-
-    async def _prepare(self, call: Call, reconstructor: Reconstructor, operator: Operator, noise: float) -> Prepared:
-        """One at a time for each caller, so that its operators take up one thread and bounded memory."""
-        async with call.account.preparing:
-            await until(lambda: sum(prepared.nbytes for prepared in call.account.operators) < OPERATOR_BYTES)
-            return await self.offload(call, partial(reconstructor.prepare, operator, noise), stage="prepare")
-
     def _answer(self, classifier: Classifier, question: Question, pixels: list[Any]) -> list[dict[str, Any]]:
         # NumPy gives up the interpreter's lock in each division, so there is one for the batch.
         scales = np.array([255 if image.dtype == np.uint8 else 1 for image in pixels], np.float32)
@@ -192,15 +155,6 @@ class Engine:
                 count = sum(bool(answer.get(flag)) for answer in answers)
                 metrics.FLAGS.labels(name, flag.removesuffix("_epsilon")).inc(count)
         return answers
-
-
-def checked_vectors(reconstructor: Reconstructor, operator: Operator, measurements: Any) -> list[Any]:
-    """Every check that needs no costly work on the operator. It blocks, so it belongs in `offload`."""
-    operator.check(reconstructor.shape)
-    if len(table := as_vectors(measurements, operator.length)) > MAX_VECTORS:
-        raise TooLargeError(f"the request holds {len(table):,} measurement vectors, and the limit is {MAX_VECTORS:,}")
-    _ = operator.id  # Hashed here, and then remembered, rather than on the event loop.
-    return list(table)
 
 
 def raised(result: Any) -> Any:

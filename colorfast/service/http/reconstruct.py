@@ -13,15 +13,22 @@ from colorfast.errors import InvalidInputError
 from colorfast.reconstruction import Fourier, Gaussian, Mask, Matrix, Operator, Reconstruction, Reconstructor, read_npy
 from colorfast.reconstruction.measurements import is_one_vector
 from colorfast.reconstruction.operators import from_document
-from colorfast.service.engine.core import MAX_VECTORS, Engine, checked_vectors, raised
+from colorfast.service.engine.core import Engine, raised
+from colorfast.service.engine.reconstruction import MAX_VECTORS, checked_vectors
 from colorfast.service.http import parsing, schemas
 from colorfast.service.http.incoming import MULTIPART, media_type, receive
+from colorfast.service.http.reconstruct_schemas import (
+    ReconstructedImage,
+    ReconstructedImages,
+    ReconstructOptions,
+    Registered,
+    Registration,
+)
 from colorfast.service.http.responses import Json
-from colorfast.service.http.schemas import ReconstructOptions
 
 router = APIRouter(tags=["reconstruct"])
 
-_AnyOperator = Annotated[Mask | Matrix | Gaussian | Fourier | schemas.Registered, Field(discriminator="kind")]
+_AnyOperator = Annotated[Mask | Matrix | Gaussian | Fourier | Registered, Field(discriminator="kind")]
 _EXAMPLE: dict[str, Any] = {"measurements": [0.0, 1.0, 0.9], "operator": {"kind": "mask", "indices": [0, 406, 434]}}
 
 
@@ -47,7 +54,7 @@ class _Problem:
 
 @router.post(
     "/reconstruct",
-    response_model=schemas.ReconstructedImage | schemas.ReconstructedImages,
+    response_model=ReconstructedImage | ReconstructedImages,
     responses={200: {"content": {"image/png": {}}}, **schemas.ERRORS},
     openapi_extra=schemas.operation(
         ReconstructOptions,
@@ -68,7 +75,7 @@ async def reconstruct(request: Request) -> Response:
     if options.classify or options.classifier:
         namesake = bundle.name if bundle.name in engine.catalog.classifiers else None
         classifier = engine.permitted(options.classifier or namesake, Question())
-    images = await engine.reconstruct(call, reconstructor, problem.operator, options.noise, problem.vectors)
+    images = await engine.reconstructions.solve(call, reconstructor, problem.operator, options.noise, problem.vectors)
     origin = {"model": bundle.name, "bundle": bundle.digest}
     answers = [{"pixels": image.pixels, **image.summary(), **origin} for image in images]
     size = len(images) * images[0].pixels.nbytes
@@ -111,7 +118,11 @@ def _read_problem(engine: Engine, request: Request, body: bytes) -> _Problem:
     if measurements is None or (described is None) == (options.operator is None):
         raise InvalidInputError("the request needs measurements and one operator, described or registered")
     reconstructor = engine.catalog.generator(options.model)
-    operator = from_document(described) if options.operator is None else engine.operators.find(options.operator)
+    operator = (
+        from_document(described)
+        if options.operator is None
+        else engine.reconstructions.operators.find(options.operator)
+    )
     vectors = checked_vectors(reconstructor, operator, measurements)
     return _Problem(options, reconstructor, operator, vectors, not is_one_vector(measurements, len(vectors)))
 
@@ -122,7 +133,7 @@ def _document(data: bytes) -> Any:
 
 @router.post(
     "/operators",
-    response_model=schemas.Registration,
+    response_model=Registration,
     responses=schemas.ERRORS,
     openapi_extra=schemas.operation(
         None,
@@ -136,8 +147,8 @@ async def register_operator(request: Request) -> Response:
     """Register an operator, or a matrix as .npy. The answer can stand as the `operator` of later requests."""
     engine, call, body = await receive(request)
 
-    def register() -> schemas.Registration:
+    def register() -> Registration:
         operator = from_document(_document(body))
-        return schemas.Registration(id=operator.id, shared=engine.register(operator))
+        return Registration(id=operator.id, shared=engine.reconstructions.register(operator))
 
     return Json((await engine.offload(call, register)).model_dump())

@@ -1,8 +1,8 @@
 """The shapes of requests and answers, as the OpenAPI document shows them."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from colorfast.answers import Explanation, Question, Ranked
 from colorfast.bundle.classifier_spec import KeyKind, Threat
@@ -14,26 +14,11 @@ EXAMPLE_IMAGE = (
     "iVBORw0KGgoAAAANSUhEUgAAABwAAAAcAQAAAABaduI5AAAAP0lEQVR42oXNoRGAMAAEwc0TgaQcJKWnlJSAjGAIAongxNrjvzKH"
     "UIULdmEIh3BCl5dCaCKwEJWYxErcxPb5PLlpChQ0kp/eAAAAAElFTkSuQmCC"
 )
-_DIGEST = "5f1d" * 16
-
-
-class _Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+EXAMPLE_DIGEST = "5f1d" * 16
 
 
 class ClassifyOptions(Question):
     model: str | None = Field(default=None, description="By default, the first classifier.", examples=["mnist"])
-
-
-class ReconstructOptions(_Options):
-    model: str | None = Field(default=None, description="By default, the first generator.", examples=["mnist"])
-    operator: str | None = Field(default=None, description="The id of a registered operator.")
-    noise: float = Field(default=0.0, ge=0, description="The standard deviation of each measurement's error.")
-    format: Literal["json", "png"] = Field(default="json", description="With many vectors, each PNG comes as base64.")
-    classify: bool = Field(default=False, description="Also classify the reconstruction, defended.")
-    classifier: str | None = Field(
-        default=None, description="By default, the one named as the generator, or else the first."
-    )
 
 
 class Error(BaseModel):
@@ -56,7 +41,7 @@ class Classification(BaseModel):
     )
     threat: Threat = Field(description="The attacker that this bundle was built to stop.")
     model: str = Field(examples=["mnist"])
-    bundle: str = Field(description="The bundle's digest.", examples=[_DIGEST])
+    bundle: str = Field(description="The bundle's digest.", examples=[EXAMPLE_DIGEST])
     suspicious: bool | None = Field(
         description="The protected model and the defense disagree as they do under attack.", examples=[False]
     )
@@ -86,36 +71,12 @@ class Base64Images(BaseModel):
     images: list[str] | None = Field(default=None, min_length=1, max_length=MAX_IMAGES)
 
 
-class ReconstructedImage(BaseModel):
-    pixels: list[float] = Field(description="Flat, in the order of `shape`, from 0 to 1.", examples=[[0.0, 0.98]])
-    shape: list[int] = Field(description="Channels, height, width.", examples=[[1, 28, 28]])
-    residual: float = Field(description="The distance between the measurements and those of `pixels`.")
-    stages: dict[str, float] = Field(description="The residual after each stage.")
-    misfit: float
-    fits_prior: bool = Field(description="False if the measurements are unlike those of the generator's images.")
-    model: str
-    bundle: str
-    png: str | None = None
-    classification: Classification | None = None
-
-
-class ReconstructedImages(BaseModel):
-    results: list[ReconstructedImage]
-
-
-class Registered(BaseModel):
-    kind: Literal["registered"] = "registered"
-    id: str = Field(examples=[_DIGEST[:32]])
-
-
-class Registration(Registered):
-    shared: bool = Field(description="Whether it reached Redis, where other replicas find it.")
-
-
 class ModelInfo(BaseModel):
     name: str
     bundle: str
-    shape: list[int]
+    shape: Annotated[list[int] | None, BeforeValidator(lambda shape: shape or None)] = Field(
+        description="Channels, height, width. Null for a generator of any size."
+    )
     audit: dict[str, Any] | None = Field(description="The audited figures. Null if this bundle has not been audited.")
 
 

@@ -16,7 +16,7 @@ from colorfast.reconstruction.reconstructor import CHUNK
 from colorfast.service.engine.errors import UnavailableError
 from colorfast.service.engine.operator_store import SPARE_BYTES, OperatorStore
 from tests.service.rig import FaultyServer, limited, metric, output_of
-from tests.support import environment, wait_until
+from tests.support import SEVEN, environment, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -33,11 +33,21 @@ def test_operators_that_evict_each_other_are_each_prepared_once(cramped):
         for seed in (1, 2)
     ]
     before = len(cramped.preparations)
-    with ThreadPoolExecutor(2) as pool, cramped.stalled():
+    with ThreadPoolExecutor(2) as pool, cramped.switched("hold-reconstruction"):
         requests = [pool.submit(cramped.post, "/reconstruct", json=body) for body in bodies]
-        wait_until(lambda: metric(cramped, "queue_depth", queue="engine") == 6 * CHUNK)
+        wait_until(lambda: metric(cramped, "queue_depth", queue="reconstruction") > 2 * CHUNK)
     assert [len(request.result().json()["results"]) for request in requests] == [3 * CHUNK] * 2
     assert len(cramped.preparations) == before + 2
+
+
+def test_a_long_reconstruction_does_not_hold_up_a_classifier(cramped):
+    body = {"measurements": [[0.5]] * (CHUNK + 1), "operator": {"kind": "mask", "indices": [0]}}
+    with ThreadPoolExecutor(1) as pool, cramped.switched("hold-reconstruction"):
+        request = pool.submit(cramped.post, "/reconstruct", json=body)
+        wait_until(lambda: metric(cramped, "queue_depth", queue="reconstruction") == 1)
+        assert cramped.post("/classify", content=SEVEN.read_bytes()).json()["label"] == "7"
+        assert not request.done()
+    assert len(request.result().json()["results"]) == CHUNK + 1
 
 
 def test_wrong_measurements_are_refused_before_the_operator_is_prepared(cramped):
@@ -58,7 +68,7 @@ def test_a_failed_write_is_explained_and_leaves_nothing(cramped):
     with limited(cramped, psutil.RLIMIT_FSIZE, 2**20):
         response = cramped.post("/operators", content=file.getvalue())
     assert (response.status_code, "temporary folder" in response.text) == (503, True)
-    assert [path for path in (cramped.switches / "scratch").rglob("*") if path.is_file() and path.stat().st_size] == []
+    assert [path for path in (cramped.switches / "scratch").rglob("operators/**/*") if path.is_file()] == []
     assert cramped.post("/operators", content=file.getvalue()).status_code == 200
 
 

@@ -8,6 +8,7 @@ from colorfast import Classifier, Reconstructor
 
 SWITCHES = Path(os.environ["FAULT_SWITCHES"])
 answer, prepare, load = Classifier.answer, Reconstructor._prepare, Reconstructor.__init__
+solve = Reconstructor.solve
 
 
 def record(name, number):
@@ -15,9 +16,15 @@ def record(name, number):
         file.write(f"{number}\n")
 
 
-def counted(self, operator, noise):
+def counted(self, operator, *arguments):
     record("preparations", operator.length)
-    return prepare(self, operator, noise)
+    return prepare(self, operator, *arguments)
+
+
+def slow_solve(self, *arguments):
+    while (SWITCHES / "hold-reconstruction").exists():
+        time.sleep(0.01)
+    return solve(self, *arguments)
 
 
 def faulty(self, images, *arguments):
@@ -31,6 +38,6 @@ def faulty(self, images, *arguments):
     return answer(self, images, *arguments)
 
 
-Classifier.answer, Reconstructor._prepare = faulty, counted
+Classifier.answer, Reconstructor._prepare, Reconstructor.solve = faulty, counted, slow_solve
 if "FAULT_CRAMPED_CACHE" in os.environ:
     Reconstructor.__init__ = lambda self, bundle, **_: load(self, bundle, cache_bytes=1)
