@@ -17,8 +17,9 @@ from colorfast import Classifier
 from colorfast.bundle.classifier_spec import ClassifierSpec, Layer, stage_file
 from colorfast.bundle.draft import Draft
 from colorfast.bundle.storage import Bundle, open_bundle
+from colorfast.classifier import open_pipeline
 from colorfast.defense.pipeline import Pipeline
-from colorfast.models.device import resolve_device
+from colorfast.models.device import select_runtime
 from colorfast.models.feature_shape import FeatureShape
 from colorfast.models.runtime import OnnxRuntime, Runtime
 from colorfast.models.split import SplitModel
@@ -35,8 +36,8 @@ def sample_images() -> np.ndarray:
 
 
 def agrees(runtime: Runtime, images: np.ndarray) -> bool:
-    """Certified answers must be equal. The rest may differ a little: the fronts are int8 and half precision."""
-    cpu, gpu = (Pipeline(open_bundle("mnist"), each).defend(images, 0.3) for each in (OnnxRuntime(), runtime))
+    """Certified answers must be equal. The rest may differ a little: neither front is in float32."""
+    cpu, gpu = (open_pipeline(open_bundle("mnist"), each).defend(images, 0.3) for each in (OnnxRuntime(), runtime))
     either = cpu.certified | gpu.certified
     broken = int((cpu.class_ids != gpu.class_ids)[either].sum())
     labels, certificates = np.mean(cpu.class_ids == gpu.class_ids), np.mean(cpu.certified == gpu.certified)
@@ -65,9 +66,10 @@ def full_width(folder: Path) -> Bundle:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu rehearses the script")
-    runtime = TorchRuntime(resolve_device(parser.parse_args().device))
-    on_gpu = runtime.device == "cuda"
+    on_gpu = parser.parse_args().device == "cuda"
+    runtime = select_runtime("cuda") if on_gpu else TorchRuntime("cpu")
     print(torch.cuda.get_device_name() if on_gpu else "CPU", "with PyTorch", torch.__version__)
+    print("The front half runs in", "ONNX Runtime" if getattr(runtime, "has_provider", False) else "PyTorch")
     print("FAISS searches on the", "GPU" if on_gpu and faiss.get_num_gpus() else "CPU")
     images = sample_images()
     agreed = agrees(runtime, images)

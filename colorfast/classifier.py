@@ -16,10 +16,11 @@ from colorfast.bundle.storage import Bundle, open_bundle
 from colorfast.defense.pipeline import Pipeline, Verdicts
 from colorfast.defense.scores import MODEL_SCORES
 from colorfast.defense.selectors.base import Selection
-from colorfast.errors import InvalidInputError, explain
+from colorfast.errors import DeviceError, InvalidInputError, explain
 from colorfast.images.decode import normalise
 from colorfast.images.files import read_image_file
 from colorfast.images.labels import display_name
+from colorfast.models.agreement import EXACT, FAST, FLOAT32, load_checked, require_close, trial_images
 from colorfast.models.device import Device, select_runtime
 from colorfast.models.runtime import Runtime
 from colorfast.reference_index.statistics import Statistics
@@ -46,11 +47,11 @@ class Classifier:
     ) -> None:
         self.bundle = bundle if isinstance(bundle, Bundle) else open_bundle(bundle, "classifier")
         runtime = select_runtime(device) if isinstance(device, str) else device
-        self.pipeline = Pipeline(self.bundle, runtime, statistics)
+        self.pipeline = open_pipeline(self.bundle, runtime, statistics)
         self.spec = self.pipeline.spec
         self.labels = [display_name(label) for label in self.spec.labels]
-        pixels = self.spec.preprocessing.height * self.spec.preprocessing.width
-        self.batch_size = int(np.clip(_BATCH_PIXELS[runtime.device] // pixels, 1, _BATCH_IMAGES[runtime.device]))
+        pixels, place = self.spec.preprocessing.height * self.spec.preprocessing.width, self.pipeline.runtime.device
+        self.batch_size = int(np.clip(_BATCH_PIXELS[place] // pixels, 1, _BATCH_IMAGES[place]))
 
     def classify(self, image: ImageSource, **options: Any) -> Answer:
         """`image` is a file's path or bytes, a Pillow image, or an array that `preprocess` takes.
@@ -153,6 +154,34 @@ class Classifier:
             )
             for row, listed in enumerate(pipeline.selector.shortlist(selection))
         ]
+
+
+def open_pipeline(bundle: Bundle, runtime: Runtime, statistics: Statistics | None = None) -> Pipeline:
+    """On a GPU only if that agrees with the CPU on this bundle."""
+    return load_checked(runtime, lambda each: Pipeline(bundle, each, statistics), _compare)
+
+
+def _compare(gpu: Pipeline, cpu: Pipeline) -> None:
+    """Each step starts from the CPU's results on both sides, so that rounding cannot tip a choice and grow."""
+    spec, numpy = cpu.spec, gpu.runtime.numpy
+    images = trial_images(spec.preprocessing.shape)
+    (features,) = cpu.front(images)
+    require_close("the features", numpy(gpu.front(images)[0]), features, FAST)
+    selected, selection = gpu.selector.select(images), cpu.selector.select(images)
+    require_close("the votes", selected.votes, selection.votes, FLOAT32 if spec.certifier == "none" else EXACT)
+    require_close("the embeddings", selected.embeddings, selection.embeddings, FLOAT32)
+    leads = (each.certifier.rival_leads(images, selection.votes, spec.epsilon) for each in (gpu, cpu))
+    require_close("the bounds", next(leads), next(leads), EXACT)
+    groups = np.arange(len(images)) % selection.votes.shape[1]
+    (_, distances), (references, expected) = (each.index.search(selection.embeddings, groups) for each in (gpu, cpu))
+    require_close("the search's distances", distances, expected, FLOAT32)
+    require_close("the model's logits", numpy(gpu.rest(features)), cpu.rest(features), FLOAT32)
+    # Whitening magnifies rounding a thousandfold in the weakest directions.
+    require_close("the recoloured logits", numpy(gpu.rest(features, references)), cpu.rest(features, references), FAST)
+    # From end to end, a label may differ only where the choice was close.
+    labels, settled = gpu.defend(images, spec.epsilon).class_ids, cpu.settled_classes(selection)
+    if ((labels != settled) & (settled >= 0) & (settled == gpu.settled_classes(selected))).any():
+        raise DeviceError("a proven label differs from the CPU's")
 
 
 def _picture(array: np.ndarray[Any, Any]) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,7 +58,8 @@ def fit(
         saved = torch.load(checkpoint, map_location=device, weights_only=True)
         module.load_state_dict(saved["module"])
         for each, state in zip(step.optimizers, saved["optimizers"], strict=True):
-            each.load_state_dict(state)
+            # The settings stay this run's, since the checkpoint may be from another device.
+            each.load_state_dict(state | {"param_groups": each.state_dict()["param_groups"]})
         history = saved["history"]
     saved_at = time.monotonic()
     total = schedule.epochs * steps
@@ -124,7 +126,8 @@ class _Step:
             self._update()
         elif self._calls <= 3:  # Recording needs a few ordinary steps on its stream first.
             torch.cuda.synchronize()
-            with torch.cuda.stream(self._stream):
+            with torch.cuda.stream(self._stream), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
                 self._update()
             torch.cuda.synchronize()
         else:

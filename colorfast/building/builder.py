@@ -14,6 +14,7 @@ from colorfast.arrays import Bools, Floats
 from colorfast.building import alternatives, checks, int8
 from colorfast.building.calibration import MARGINS, calibrate_scores, choose_margin, flag_thresholds, margin_figures
 from colorfast.building.corpus import Corpus
+from colorfast.building.gpu_check import checked_runtime
 from colorfast.building.held_out import HeldOut
 from colorfast.building.options import BuildOptions, parse_options
 from colorfast.building.plan import make_plan, recipe_of, short_name
@@ -65,6 +66,7 @@ class _Build:
         self.plan = make_plan(options, self.preprocessing)
         self.model = SplitModel(standardise(self.source.graph, self.preprocessing.shape, self.normalisation))
         self.cuts = self.model.find_cuts(options.layers)
+        self.runtime = checked_runtime(self.runtime, self.model, self.cuts[0])
         outputs = shape_of(self.model.whole.graph.output[0])[1]
         properties = {entry.key: entry.value for entry in self.model.whole.metadata_props}
         self.model_scores: Any = properties.get(SCORES_PROPERTY, "softmax")
@@ -131,7 +133,7 @@ class _Build:
         maker = SelectorMaker(self.plan, self.options, corpus, runtime.device, self.scratch, self.draft.out, mirrorable)
         onnx.save(selector := maker.make(self.model), self.folder / SELECTOR)
         self.recipe |= {"guide_recipe": recipe_of(selector), "unreadable_images": corpus.unreadable}
-        self._add_index(runtime.load(selector), references)
+        self._add_index(runtime.load(selector, "float32"), references)
         self.layers = [Layer(name=self.model.name_of(cut), shape=cut.shape) for cut in self.cuts]
         del self.model
         return logits, references
@@ -139,7 +141,7 @@ class _Build:
     def _add_stages(self) -> list[Program]:
         for number, graph in enumerate(self.model.split(self.cuts)):
             onnx.save(graph, self.folder / stage_file(number))
-        return [self.runtime.load(self.folder / stage_file(number)) for number in range(len(self.cuts) + 1)]
+        return [self.runtime.load(self.folder / stage_file(number), "float32") for number in range(len(self.cuts) + 1)]
 
     def _logits(self, stages: list[Program], values: Any) -> Any:
         for stage in stages:

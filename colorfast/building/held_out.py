@@ -69,7 +69,7 @@ class HeldOut:
 
     def votes(self, guide: Path, runtime: Runtime) -> Floats:
         def compute() -> dict[str, Any]:
-            program = runtime.load(guide)
+            program = runtime.load(guide, "float32")
             return {"votes": self.map(lambda rows: runtime.numpy(program(self.images(rows))[0]), "Asking the guide")}
 
         return np.asarray(self._scratch.arrays("votes", (file_checksum(guide), runtime.device), compute)["votes"])

@@ -20,7 +20,7 @@ _CLASHES = (
 
 
 def resolve_device(device: Device) -> Literal["cpu", "cuda"]:
-    """`cuda` is an error where there is none. `auto` logs what it chose."""
+    """`cuda` is an error where there is no GPU that works. `auto` logs what it chose."""
     if device == "cpu":
         return "cpu"
     if device not in ("auto", "cuda"):
@@ -37,9 +37,9 @@ def select_runtime(device: Device, threads: int | None = None) -> Runtime:
     check_wheels()
     if resolve_device(device) == "cpu":
         return OnnxRuntime(threads)
-    from colorfast.models.torch_runtime import TorchRuntime
+    from colorfast.models.cuda_runtime import CudaRuntime
 
-    return TorchRuntime("cuda")
+    return CudaRuntime(OnnxRuntime(threads, spin=False) if device == "auto" else None)
 
 
 def _cuda_obstacle() -> str | None:
@@ -52,7 +52,15 @@ def _cuda_obstacle() -> str | None:
         import torch
     except ImportError:
         return "PyTorch is not installed"
-    return None if torch.cuda.is_available() else f"PyTorch {torch.__version__} sees no GPU"
+    if not torch.cuda.is_available():
+        return f"PyTorch {torch.__version__} sees no GPU"
+    from colorfast.models.cuda_runtime import try_pytorch
+
+    try:
+        try_pytorch()
+    except Exception as error:
+        return f"PyTorch {torch.__version__} fails on this GPU: {error}"
+    return None
 
 
 def check_wheels() -> None:

@@ -1,4 +1,4 @@
-"""The same graphs in PyTorch, which is how they run on a GPU, and how attacks get their gradients."""
+"""The same graphs in PyTorch, which is how exact ones run on a GPU, and how attacks get their gradients."""
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial

@@ -117,6 +117,7 @@ class _GpuLists:
     def __init__(self, lists: Any) -> None:
         self.nprobe, self._lock, self._resources = lists.nprobe, threading.Lock(), faiss.StandardGpuResources()
         self._resources.setTempMemory(GPU_SCRATCH_BYTES)
+        self._resources.setPinnedMemory(0)  # Otherwise 256 MiB of the host's, which these searches never use.
         self._lists: Any = faiss.index_cpu_to_gpu(self._resources, 0, lists)
 
     def search_preassigned(self, *arguments: Any) -> Any:
@@ -132,7 +133,9 @@ def recall(index: ReferenceIndex, embeddings: Floats, queries: Floats, groups: I
 
 def _lists(vectors: Floats, assignment: Ints, probes: int) -> Any:
     size, count = vectors.shape[1], int(assignment.max()) + 1
-    index = faiss.IndexIVFFlat(faiss.IndexFlatL2(size), size, count)
-    index.is_trained, index.nprobe = True, probes
+    # Every search names its lists, so their centres are never used. faiss-gpu insists on one for each all the same.
+    (centres := faiss.IndexFlatL2(size)).add(np.zeros((count, size), np.float32))
+    index = faiss.IndexIVFFlat(centres, size, count)
+    index.nprobe = probes
     add_preassigned(index, np.ascontiguousarray(vectors), np.ascontiguousarray(assignment))
     return index

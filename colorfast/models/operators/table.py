@@ -59,6 +59,12 @@ def _lrn(x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: fl
     return (x / (bias + alpha * squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1)).pow(beta)).to(x.dtype)
 
 
+def _clip(x: Tensor, low: float | None = None, high: float | None = None) -> Tensor:
+    if x.dtype == torch.float16:  # Exporters write the largest float32 for no limit.
+        low, high = (None if limit is None or abs(limit) > torch.finfo(x.dtype).max else limit for limit in (low, high))
+    return x if low is None and high is None else x.clamp(low, high)
+
+
 def _constant_of_shape(shape: Any, value: TensorProto | None = None, *, device: str) -> Tensor:
     if value is None:
         return torch.zeros(shape, device=device)
@@ -162,7 +168,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Cast": lambda x, to, saturate=1, round_mode="up": x.to(TYPES[to]),
     "CastLike": lambda x, like, saturate=1, round_mode="up": x.to(like.dtype),
     "Ceil": torch.ceil,
-    "Clip": lambda x, low=None, high=None: x if low is None and high is None else x.clamp(low, high),
+    "Clip": _clip,
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "ConstantOfShape": _constant_of_shape,
     "Conv": windows.conv,
