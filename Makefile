@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint bench gpu
+.PHONY: serve test lint bench gpu test-image constraints
 
 serve: .venv/installed-core
 	$(BIN)/colorfast serve $(ARGS)
@@ -18,10 +18,20 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.servers $(ARGS)
 
-# The two FAISS wheels overwrite each other, and an extra cannot take a dependency away.
+# A library's CPU and GPU wheels overwrite each other, and an extra cannot take a dependency away.
 gpu: .venv/installed-core .venv/installed-gpu
-	$(BIN)/pip uninstall --yes faiss-cpu faiss-gpu
-	$(BIN)/pip install 'faiss-gpu>=1.14'
+	$(BIN)/pip uninstall --yes faiss-cpu onnxruntime --requirement docker/gpu-wheels.txt
+	$(BIN)/pip install --requirement docker/gpu-wheels.txt
+
+# As root, with buildah and debootstrap.
+test-image: .venv/installed-dev
+	$(BIN)/pytest tests/deployment/image.py $(ARGS)
+
+# Pins that still fit are kept. ARGS=--upgrade moves them all.
+constraints: | $(BIN)/pip
+	$(BIN)/pip install uv
+	$(BIN)/uv pip compile pyproject.toml docker/gpu-wheels.txt --extra gpu --output-file docker/constraints.txt \
+		--python-version 3.11 --python-platform x86_64-manylinux_2_36 --no-header --no-annotate --quiet $(ARGS)
 
 .venv/installed-gpu: EXTRAS := [gpu]
 .venv/installed-dev: EXTRAS := [dev]

@@ -45,8 +45,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused a new bundle or keys file and kept the old one."
 
+      # A target with the label `optional` may have been left out on purpose, so it counts only if it was lately up.
       - alert: ColorfastDown
-        expr: up{job="colorfast"} == 0
+        expr: |
+          up{job="colorfast",optional=""} == 0
+          or up{job="colorfast"} == 0 and max_over_time(up{job="colorfast"}[30m]) == 1
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -7,4 +7,6 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: colorfast
     static_configs:
-      - targets: ["gateway:8000", "sidecar:8000"]
+      - targets: ["gateway:8000"]
+      - targets: ["sidecar:8000"]
+        labels: {optional: "true"}

@@ -3,6 +3,9 @@ kind: Deployment
 metadata:
   name: colorfast
 spec:
+  # A pod goes before its replacement comes, since there may be no spare GPU for both.
+  strategy:
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
   template:
     spec:
       tolerations:

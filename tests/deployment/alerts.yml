@@ -82,3 +82,23 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations: {summary: a refused a new bundle or keys file and kept the old one.}
+
+  - name: a sidecar that is left out
+    interval: 1m
+    input_series:
+      - {series: 'up{job="colorfast",instance="gateway"}', values: 0x60}
+      - {series: 'up{job="colorfast",instance="never started",optional="true"}', values: 0x60}
+      - {series: 'up{job="colorfast",instance="stopped",optional="true"}', values: 1x5 0x54}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: ColorfastDown
+        exp_alerts:
+          - exp_labels: {job: colorfast, instance: gateway, severity: critical}
+            exp_annotations: {summary: gateway does not answer.}
+          - exp_labels: {job: colorfast, instance: stopped, optional: "true", severity: critical}
+            exp_annotations: {summary: stopped does not answer.}
+      - eval_time: 40m
+        alertname: ColorfastDown
+        exp_alerts:
+          - exp_labels: {job: colorfast, instance: gateway, severity: critical}
+            exp_annotations: {summary: gateway does not answer.}

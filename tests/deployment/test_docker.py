@@ -1,4 +1,4 @@
-"""No image is built. The files are linted, and their commands and variables run as plain processes."""
+"""Only image.py builds an image. Here the files are linted, and their commands and variables run as plain processes."""
 
 import json
 import re
@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.service.rig import IMAGES, MEASURED, ROOT, Redis, image_variables, instruction, metric, output_of, program
 from tests.support import Server, environment, free_port, run
@@ -33,7 +35,17 @@ def test_the_images_pass_hadolint_and_do_not_run_as_root(device):
     assert int(instruction(device, "USER").partition(":")[0]) > 0
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert json.loads(instruction(device, "ENTRYPOINT")) == list(project["scripts"])
-    assert set(re.findall(r"\.\[(\w+)\]", instruction(device, "RUN"))) <= set(project["optional-dependencies"])
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_all_that_an_image_asks_for_is_pinned_to_a_version_that_fits(device):
+    pins = dict(line.split("==") for line in (DOCKER / "constraints.txt").read_text().splitlines())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = re.findall(r"\w+", "".join(re.findall(r"\.\[(.+?)\]", instruction(device, "RUN"))))
+    asked = project["dependencies"] + [line for extra in extras for line in project["optional-dependencies"][extra]]
+    asked += [line for line in (DOCKER / "gpu-wheels.txt").read_text().splitlines() if not line.startswith("#")]
+    for wanted in map(Requirement, asked):
+        assert pins.get(canonicalize_name(wanted.name), "0") in wanted.specifier, f"{wanted}: run `make constraints`"
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
@@ -58,7 +70,10 @@ def test_the_stack_publishes_on_loopback_and_its_parts_find_each_other(services)
     )
     inner = {name: f"{name}:{service['ports'][0]['target']}" for name, service in services.items() if name != "redis"}
     (job,) = yaml.safe_load((DOCKER / "prometheus/prometheus.yml").read_text())["scrape_configs"]
-    assert job["static_configs"] == [{"targets": [inner["gateway"], inner["sidecar"]]}]
+    assert job["static_configs"] == [
+        {"targets": [inner["gateway"]]},
+        {"targets": [inner["sidecar"]], "labels": {"optional": "true"}},
+    ]
     (source,) = yaml.safe_load((DOCKER / "grafana/datasources/prometheus.yaml").read_text())["datasources"]
     assert source["url"] == f"http://{inner['prometheus']}"
     for name in ("gateway", "sidecar"):

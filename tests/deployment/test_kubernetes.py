@@ -81,6 +81,12 @@ def test_the_gpu_goes_to_the_gateway_alone(builds):
     assert sidecar["args"][-2:] == ["--device", "cpu"]
 
 
+def test_a_rollout_needs_no_spare_gpu_and_leaves_a_pod_serving(builds):
+    update = builds["gpu"]["Deployment", "colorfast"]["spec"]["strategy"]["rollingUpdate"]
+    assert update["maxSurge"] == 0
+    assert 0 < update["maxUnavailable"] < builds["gpu"]["HorizontalPodAutoscaler", "colorfast"]["spec"]["minReplicas"]
+
+
 def as_process(objects, container, folder, redis_port=0):
     """A container's arguments and variables, with its mounts in `folder` and everything on loopback."""
 
