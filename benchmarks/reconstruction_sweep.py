@@ -4,9 +4,11 @@ python -m benchmarks.reconstruction_sweep --mnist DATA --cifar10 DATA --out swee
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 from matplotlib.figure import Figure
 
@@ -21,9 +23,17 @@ from colorfast.reconstruction.training.run import flat_tensor, load_training_ima
 SAMPLING_RATES = (0.8, 0.6)
 
 
-def sweep(images: Path, network: Architecture, epochs: int, tuning_epochs: int, samples: int, device: str) -> list[Any]:
+def sweep(
+    images: Path, network: Architecture, epochs: int, tuning_epochs: int, samples: int, subset: int | None, device: str
+) -> list[Any]:
     """λ is chosen on held-out training images, and each generator is then measured on test images."""
-    learn, held = load_training_images(open_dataset(images, "train", need_labels=False), None)
+    dataset = open_dataset(images, "train", need_labels=False)
+    if subset:
+        chosen = np.random.default_rng(0).permutation(len(dataset))[:subset]
+        items = [dataset.files[index] for index in chosen] if dataset.files else np.asarray(dataset.items)[chosen]
+        dataset = replace(dataset, labels=dataset.labels[chosen], items=items)
+    learn, held = load_training_images(dataset, None)
+    held = held[:samples]
     test = flat_tensor(sample_test_images(images, learn.shape[1:], samples), device)
     trainer = Trainer(flat_tensor(learn, device), flat_tensor(held, device), seed=0)
     start = trainer.warm_start(network, learn.shape[1:], epochs)
@@ -78,7 +88,8 @@ def main(
     out: Annotated[Path, typer.Option(help="Writes OUT.json and the curves as OUT.png.")] = Path("sweep"),
     epochs: int = 30,
     tuning_epochs: int = 8,
-    samples: int = 1000,
+    samples: Annotated[int, typer.Option(help="Test images, and the most held-out ones.")] = 1000,
+    subset: Annotated[int | None, typer.Option(help="Use only so many random training images.")] = None,
     device: Device = "auto",
 ) -> None:
     sets: dict[Architecture, Path | None] = {"dense": mnist, "convolutional": cifar10}
@@ -87,7 +98,7 @@ def main(
     rows = []
     for network, images in sets.items():
         if images:
-            rows += sweep(images, network, epochs, tuning_epochs, samples, resolve_device(device))
+            rows += sweep(images, network, epochs, tuning_epochs, samples, subset, resolve_device(device))
     report(rows, out)
 
 

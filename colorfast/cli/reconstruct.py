@@ -20,6 +20,10 @@ def reconstruct(
     ] = None,
     noise: Annotated[float | None, typer.Option(help="The standard deviation of each measurement's error.")] = None,
     model: Annotated[str, typer.Option(help="A generator bundle's folder, or a built-in one's name.")] = "mnist",
+    shape: Annotated[
+        str | None,
+        typer.Option(help="Channels, height and width, as 1,256,256, for a model of any size such as photo."),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(help="Writes a .png (numbered, if there are several) or one .npy of all the images.")
     ] = None,
@@ -33,8 +37,10 @@ def reconstruct(
         raise InvalidInputError(f"--out must end in .png or .npy, and {out} does not")
     document = _read(measurements, read_document)
     body = document if isinstance(document, dict) else {"measurements": document}
-    if unknown := sorted(body.keys() - {"measurements", "operator", "noise"}):
-        raise InvalidInputError(f"{measurements} may hold measurements, operator and noise, and holds {unknown[0]!r}")
+    if unknown := sorted(body.keys() - {"measurements", "operator", "noise", "shape"}):
+        raise InvalidInputError(
+            f"{measurements} may hold measurements, operator, noise and shape, and holds {unknown[0]!r}"
+        )
     inputs = [measurements]
     if operator is not None and operator.lstrip().startswith(("{", "[")):
         chosen = from_bytes(operator.encode(errors="replace"))
@@ -47,9 +53,11 @@ def reconstruct(
         raise InvalidInputError('say how the measurements were taken, such as --operator \'{"kind": "mask", ...}\'')
 
     reconstructor = Reconstructor(model)
-    prepared = reconstructor.prepare(chosen, body.get("noise", 0.0) if noise is None else noise)
+    prepared = reconstructor.prepare(
+        chosen, body.get("noise", 0.0) if noise is None else noise, shape or body.get("shape")
+    )
     vectors = prepared.check(body.get("measurements", []))
-    files = files_for(out, len(vectors), reconstructor.shape, inputs) if out else []
+    files = files_for(out, len(vectors), prepared.shape, inputs) if out else []
     answers = reconstructor.solve(prepared, vectors)
     lines: list[dict[str, Any]] = [answer.summary() for answer in answers]
     if out is None:

@@ -14,11 +14,15 @@ def generator(
     ],
     out: Annotated[Path, typer.Option(help="The bundle's folder, whose name becomes the model's.")],
     network: Annotated[
-        Literal["wide", "dense", "convolutional"] | None,
-        typer.Option(help="The last two are the DCSAT paper's.", show_default="wide if grey, else convolutional"),
+        Literal["grid", "wide", "dense", "convolutional"] | None,
+        typer.Option(
+            help="grid serves any size, and the others one. The last two are the DCSAT paper's.",
+            show_default="grid from 72 pixels a side, else wide if grey, else convolutional",
+        ),
     ] = None,
     size: Annotated[
-        int | None, typer.Option(min=4, help="Resize to a square of this side.", show_default="the first image's size")
+        int | None,
+        typer.Option(min=4, help="Serve one size alone: a square of this side.", show_default="the first image's size"),
     ] = None,
     hardening: Annotated[
         Literal["attack", "regularisers"],
@@ -28,15 +32,23 @@ def generator(
         list[float] | None, typer.Option("--lambda", help="A weight of the fitting loss to try. Repeat it for more.")
     ] = None,
     sampling: Annotated[float, typer.Option(help="The share of pixels that the frozen sensing matrix keeps.")] = 1.0,
-    epochs: Annotated[int, typer.Option(min=1, help="Of the autoencoder's warm start.")] = 40,
-    hardening_epochs: Annotated[int, typer.Option(min=1, help="Of the fine-tuning, for each lambda.")] = 10,
-    refiner_steps: Annotated[int, typer.Option(min=1, help="Most of the time on a CPU goes here.")] = 1000,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, help="Of the autoencoder's warm start.", show_default="8 for grid, else 40")
+    ] = None,
+    hardening_epochs: Annotated[
+        int | None, typer.Option(min=1, help="Of the fine-tuning, for each lambda.", show_default="3 for grid, else 10")
+    ] = None,
+    refiner_steps: Annotated[
+        int | None,
+        typer.Option(min=1, help="Most of the time on a CPU goes here.", show_default="4800 for grid, else 1000"),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1)] = 0,
     device: DeviceOption = "auto",
 ) -> None:
     """Train a hardened generator, with all that reconstruction needs. Run it again to resume."""
     from colorfast.models.device import resolve_device
-    from colorfast.reconstruction.training.run import GeneratorRecipe, train_generator
+    from colorfast.reconstruction.training.recipe import GeneratorRecipe
+    from colorfast.reconstruction.training.run import train_generator
 
     recipe = GeneratorRecipe(
         network, size, hardening, tuple(weights or ()), sampling, epochs, hardening_epochs, refiner_steps, seed
@@ -46,3 +58,5 @@ def generator(
     typer.echo(f"Wrote {bundle.path}, with lambda {figures['lambda']:g}. On held-out images:")
     for name in ("plain", "hardened"):
         typer.echo(f"  {name}: fitting loss {figures[name]['fitting_loss']:.2f}, risk {figures[name]['risk_pgd']:.2f}")
+    for family, psnr in bundle.manifest.recipe["held_out_psnr"].items():
+        typer.echo(f"  {family}: {psnr['served']:.1f} dB, and least squares {psnr['least_squares']:.1f}")

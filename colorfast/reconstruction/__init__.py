@@ -2,8 +2,10 @@
 
 from colorfast.reconstruction.measurements import read_npy
 from colorfast.reconstruction.operators import (
+    Blocks,
     Fourier,
     Gaussian,
+    Hadamard,
     Mask,
     Matrix,
     Operator,
@@ -14,8 +16,10 @@ from colorfast.reconstruction.operators import (
 from colorfast.reconstruction.reconstructor import Prepared, Reconstruction, Reconstructor
 
 __all__ = [
+    "Blocks",
     "Fourier",
     "Gaussian",
+    "Hadamard",
     "Mask",
     "Matrix",
     "Operator",

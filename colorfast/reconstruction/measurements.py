@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 from colorfast.arrays import Doubles
 from colorfast.errors import InvalidInputError, TooLargeError
 
-MAX_VALUES = 2**23
-"""In one matrix, or in the measurements of one call."""
+MAX_VALUES = 2**24
+"""In one list of indices, or in the measurements of one call."""
 MAX_MAGNITUDE = 1e30
 """Beyond this a sum of squares could overflow."""
 IMAGINARY_ROUNDING = 1e-6
@@ -80,9 +80,10 @@ def as_vectors(measurements: ArrayLike, length: int) -> Doubles:
     if table.shape[1] != length:
         complex_note = ", as each complex value counts twice" * np.iscomplexobj(array)
         transposed_note = "; if the vectors are the columns, transpose them" * (len(table) == length > 1)
+        flatten_note = "; if these are all one image's, flatten them" * (table.size == length)
         raise InvalidInputError(
             f"length mismatch: the operator takes {length} measurements, "
-            f"and a vector has {table.shape[1]}{complex_note}{transposed_note}"
+            f"and a vector has {table.shape[1]}{complex_note}{transposed_note}{flatten_note}"
         )
     return table
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from colorfast.reconstruction.sensing import Basis
+from colorfast.reconstruction.bases import Basis
 from colorfast.reconstruction.tensors import Array, library_of
 
 VARIANCE_FLOOR = 1e-5

@@ -5,89 +5,34 @@ import io
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    PlainSerializer,
-    PlainValidator,
     TypeAdapter,
     ValidationError,
-    WithJsonSchema,
 )
 
 from colorfast.arrays import Doubles, Ints
 from colorfast.errors import InvalidInputError, TooLargeError, check_field_count
+from colorfast.reconstruction.bases import walsh_hadamard
 from colorfast.reconstruction.measurements import (
-    MAX_MAGNITUDE,
-    MAX_VALUES,
-    as_array,
-    as_table,
     read_document,
-    real_if_possible,
 )
-from colorfast.reconstruction.spec import Shape
+from colorfast.reconstruction.operator_fields import MASK_AS_INDICES, BlockRows, Indices, Rows, check_entries
+from colorfast.reconstruction.spec import Family, Shape
 
 MAX_OVERSAMPLING = 4
 """Measurements for each value of the image."""
 
-_MASK_AS_INDICES = "the indices look like a 0/1 mask; give the positions that it keeps, as numpy.flatnonzero(mask) does"
-
-
-def _indices(values: Any) -> Ints:
-    array = as_array(values, "the indices", booleans=True)
-    if array.dtype == bool or (array.ndim > 1 and array.size > 2 and np.isin(array, (0, 1)).all()):
-        raise InvalidInputError(_MASK_AS_INDICES)
-    table = as_table(array, "the indices")
-    if array.ndim != 1 or np.iscomplexobj(array) or (table % 1).any():
-        raise InvalidInputError("the indices must be one flat list of whole numbers")
-    if (outside := (table < 0) | (table >= 2**31)).any():
-        raise InvalidInputError(f"index {table[outside][0]:.0f} is out of range; positions count up from 0")
-    indices: Ints = table[0].astype(np.int64)
-    indices.flags.writeable = False
-    return indices
-
-
-def _rows(values: Any) -> Doubles:
-    array = real_if_possible(as_array(values, "the matrix rows", booleans=True))
-    channels_last = array.ndim == 4 and array.shape[1] not in (1, 3) and array.shape[3] != 1
-    if not 2 <= array.ndim <= 4 or channels_last or not array.size:
-        raise InvalidInputError(
-            f"the matrix rows have shape {array.shape}; give a flat row for each measurement, "
-            "or a pattern of [height, width] or [channels, height, width]"
-        )
-    flat = array.reshape(len(array), -1)
-    table = as_table(flat.view(np.uint8) if flat.dtype == bool else flat, "the matrix rows")
-    if np.iscomplexobj(flat):  # A row for the real part of each measurement, and then one for its imaginary part.
-        table = table.reshape(len(flat), -1, 2).swapaxes(1, 2).reshape(2 * len(flat), -1)
-    if np.abs(table).max() < 1 / MAX_MAGNITUDE:
-        raise InvalidInputError("the matrix is all zeros and measures nothing")
-    table.flags.writeable = False
-    return table
-
-
-# Arrays rather than lists: a large matrix as Python floats takes four times the memory.
-_AS_LISTS = PlainSerializer(lambda array: array.tolist())
-Indices = Annotated[
-    Ints,
-    PlainValidator(_indices),
-    _AS_LISTS,
-    WithJsonSchema({"type": "array", "items": {"type": "integer", "minimum": 0}, "minItems": 1}),
-]
-Rows = Annotated[
-    Doubles,
-    PlainValidator(_rows),
-    _AS_LISTS,
-    WithJsonSchema({"type": "array", "items": {"type": "array", "items": {"type": "number"}}, "minItems": 1}),
-]
-
 
 class _Operator(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+    family: ClassVar[Family]
 
     @cached_property
     def id(self) -> str:
@@ -106,20 +51,24 @@ class _Operator(BaseModel):
 
     @property
     def length(self) -> int:
-        """The number of measurements."""
+        """The number of measurements: of the image, or for `blocks` of each block."""
         raise NotImplementedError
+
+    def length_for(self, shape: Shape) -> int:
+        """The number of measurements of an image of this shape."""
+        return self.length
 
     def check(self, shape: Shape) -> None:
         """Refuses an operator that cannot measure images of this shape. It does none of the costly work."""
-        if self.length > (limit := MAX_OVERSAMPLING * math.prod(shape)):
+        if (length := self.length_for(shape)) > (limit := MAX_OVERSAMPLING * math.prod(shape)):
             raise TooLargeError(
-                f"the operator is too large: it takes {self.length:,} measurements, "
+                f"the operator is too large: it takes {length:,} measurements, "
                 f"and the limit for {_describe(shape)} is {limit:,}"
             )
 
     def matrix(self, shape: Shape) -> Doubles:
-        """The operator as `[measurements, pixels]`."""
-        raise NotImplementedError
+        """The operator as `[measurements, pixels]`, for small images."""
+        return self.forward(np.eye(math.prod(shape)).reshape(-1, *shape)).T
 
     def measure(self, images: ArrayLike) -> Doubles:
         """The measurements `[..., length]` of images `[..., channels, height, width]` on the 0 to 1 scale."""
@@ -128,14 +77,16 @@ class _Operator(BaseModel):
             raise InvalidInputError(f"images are [channels, height, width], and these have shape {array.shape}")
         *batch, channels, height, width = array.shape
         self.check((channels, height, width))
-        return array.reshape(*batch, -1) @ self.matrix((channels, height, width)).T
+        return self.forward(array.reshape(-1, channels, height, width)).reshape(*batch, -1)
+
+    def forward(self, images: Doubles) -> Doubles:
+        """`measure` for `[count, channels, height, width]`, with no checks."""
+        raise NotImplementedError
 
 
-class Mask(_Operator):
-    """Some of the pixels."""
-
-    kind: Literal["mask"] = "mask"
-    indices: Indices = Field(description="Flat positions in [channels, height, width], in the measurements' order.")
+class _Selection(_Operator):
+    kind: str
+    indices: Indices
 
     @property
     def length(self) -> int:
@@ -145,17 +96,97 @@ class Mask(_Operator):
         super().check(shape)
         _check_indices(self.indices, shape)
 
-    def matrix(self, shape: Shape) -> Doubles:
-        return np.equal.outer(self.indices, np.arange(math.prod(shape))).astype(np.float64)
+    def _pick(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values.reshape(len(values), -1).take(self.indices, 1)
+
+
+class Mask(_Selection):
+    """Some of the pixels."""
+
+    family = "mask"
+    kind: Literal["mask"] = "mask"
+    indices: Indices = Field(description="Flat positions in [channels, height, width], in the measurements' order.")
+
+    def forward(self, images: Doubles) -> Doubles:
+        return self._pick(images)
+
+
+class Fourier(_Selection):
+    """Some coefficients of `numpy.fft.fft2(image, norm="ortho")`, each as its real and then its imaginary part."""
+
+    family = "fourier"
+    kind: Literal["fourier"] = "fourier"
+    indices: Indices = Field(description="Flat positions in the [channels, height, width] spectrum, unshifted.")
+
+    @property
+    def length(self) -> int:
+        return 2 * len(self.indices)
+
+    def forward(self, images: Doubles) -> Doubles:
+        return self._pick(np.fft.fft2(images, norm="ortho")).view(np.float64)
+
+
+class Hadamard(_Selection):
+    """Some coefficients of the orthonormal Walsh-Hadamard transform of each channel, in Sylvester's order."""
+
+    family = "hadamard"
+    kind: Literal["hadamard"] = "hadamard"
+    indices: Indices = Field(description="Flat positions in the [channels, height, width] transform.")
+
+    def check(self, shape: Shape) -> None:
+        if any(side.bit_count() > 1 for side in shape[1:]):
+            raise InvalidInputError(f"hadamard needs sides that are powers of 2, and {_describe(shape)} have others")
+        super().check(shape)
+
+    def forward(self, images: Doubles) -> Doubles:
+        return self._pick(walsh_hadamard(images))
+
+
+class Blocks(_Operator):
+    """One matrix times each square block, by channel and then in row-major order. Zeros fill the last blocks."""
+
+    family = "blocks"
+    kind: Literal["blocks"] = "blocks"
+    rows: BlockRows = Field(description="One row for each measurement of a block, with a weight for each flat pixel.")
+
+    @property
+    def length(self) -> int:
+        return len(self.rows)
+
+    @property
+    def side(self) -> int:
+        return math.isqrt(self.rows.shape[1])
+
+    def grid(self, shape: Shape) -> Shape:
+        """Channels, blocks down and blocks across."""
+        return shape[0], math.ceil(shape[1] / self.side), math.ceil(shape[2] / self.side)
+
+    def length_for(self, shape: Shape) -> int:
+        return math.prod(self.grid(shape)) * self.length
+
+    def check(self, shape: Shape) -> None:
+        super().check(shape)
+        weights = np.abs(self.rows).max(0).reshape(self.side, self.side)
+        if weights[: shape[1], : shape[2]].max() <= 1e-5 * weights.max():
+            raise InvalidInputError(f"the rows measure nothing but the padding of {_describe(shape)}")
+
+    def forward(self, images: Doubles) -> Doubles:
+        count, channels, height, width = images.shape
+        side, (_, down, across) = self.side, self.grid((channels, height, width))
+        padded = np.pad(images, [(0, 0), (0, 0), (0, -height % side), (0, -width % side)])
+        blocks = padded.reshape(-1, down, side, across, side).swapaxes(2, 3).reshape(-1, side**2)
+        return (blocks @ self.rows.T).reshape(count, -1)
 
 
 class _Dense(_Operator):
+    family = "matrix"
+
     def check(self, shape: Shape) -> None:
         super().check(shape)
-        if (entries := self.length * math.prod(shape)) > MAX_VALUES:
-            raise TooLargeError(
-                f"the operator is too large: its matrix has {entries:,} entries, and the limit is {MAX_VALUES:,}"
-            )
+        check_entries(self.length * math.prod(shape))
+
+    def forward(self, images: Doubles) -> Doubles:
+        return images.reshape(len(images), -1) @ self.matrix(images.shape[1:]).T
 
 
 class Matrix(_Dense):
@@ -201,27 +232,7 @@ class Gaussian(_Dense):
         return np.random.RandomState(self.seed).standard_normal((self.count, math.prod(shape))) / math.sqrt(self.count)
 
 
-class Fourier(_Dense):
-    """Some coefficients of `numpy.fft.fft2(image, norm="ortho")`, each as its real and then its imaginary part."""
-
-    kind: Literal["fourier"] = "fourier"
-    indices: Indices = Field(description="Flat positions in the [channels, height, width] spectrum, unshifted.")
-
-    @property
-    def length(self) -> int:
-        return 2 * len(self.indices)
-
-    def check(self, shape: Shape) -> None:
-        super().check(shape)
-        _check_indices(self.indices, shape)
-
-    def matrix(self, shape: Shape) -> Doubles:
-        # The transform is symmetric, so its rows are the spectra of single pixels.
-        spectra = np.fft.fft2(Mask(indices=self.indices).matrix(shape).reshape(-1, *shape), norm="ortho")
-        return np.stack([spectra.real, spectra.imag], 1).reshape(self.length, -1)
-
-
-Operator = Annotated[Mask | Matrix | Gaussian | Fourier, Field(discriminator="kind")]
+Operator = Annotated[Mask | Matrix | Gaussian | Fourier | Hadamard | Blocks, Field(discriminator="kind")]
 _ADAPTER: TypeAdapter[Operator] = TypeAdapter(Operator)
 
 
@@ -235,7 +246,8 @@ def parse_operator(description: Any) -> Operator:
         first = error.errors(include_input=False)[0]
         field = ".".join(str(part) for part in ("operator", *first["loc"][1:]))
         if first["type"] == "union_tag_not_found":
-            raise InvalidInputError("the operator needs a kind: mask, matrix, gaussian or fourier") from error
+            kinds = "mask, matrix, gaussian, fourier, hadamard or blocks"
+            raise InvalidInputError(f"the operator needs a kind: {kinds}") from error
         raise InvalidInputError(f"{field} is not valid: {first['msg'][:200]}") from error
 
 
@@ -257,7 +269,7 @@ def random_mask(pixels: int, share: float, seed: int) -> Mask:
 
 def _check_indices(indices: Ints, shape: Shape) -> None:
     if len(indices) in (math.prod(shape), math.prod(shape[1:])) and len(np.unique(indices)) <= 2 < len(indices):
-        raise InvalidInputError(_MASK_AS_INDICES)
+        raise InvalidInputError(MASK_AS_INDICES)
     if (largest := indices.max()) >= math.prod(shape):
         raise InvalidInputError(
             f"index {largest} is out of range: {_describe(shape)} have positions 0 to {math.prod(shape) - 1}"

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL.PngImagePlugin import PngInfo
 
-from colorfast.arrays import to_picture
+from colorfast.arrays import Floats, to_picture
 from colorfast.bundle.outputs import check_file, write_file
 from colorfast.reconstruction.reconstructor import Reconstruction
 from colorfast.reconstruction.spec import Shape
@@ -41,5 +41,9 @@ def save_png(answer: Reconstruction, file: Path) -> None:
 
 
 def save_array(answers: Sequence[Reconstruction], file: Path) -> None:
-    np.save(data := io.BytesIO(), np.stack([answer.pixels.reshape(answer.shape) for answer in answers]))
-    write_file(file, data.getvalue())
+    write_file(file, as_npy(np.stack([answer.pixels.reshape(answer.shape) for answer in answers])))
+
+
+def as_npy(images: Floats) -> bytes:
+    np.save(data := io.BytesIO(), images)
+    return data.getvalue()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from colorfast.reconstruction.sensing import Basis
+from colorfast.reconstruction.bases import Basis
 from colorfast.reconstruction.spec import Shape
 from colorfast.reconstruction.tensors import Array, library_of
 

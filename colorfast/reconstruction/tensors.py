@@ -23,12 +23,14 @@ def converted(record: Record, convert: Callable[[Array], Array]) -> Record:
         return convert(record)  # type: ignore[no-any-return]
     if dataclasses.is_dataclass(record) and not isinstance(record, type):
         return dataclasses.replace(record, **{name: converted(part, convert) for name, part in vars(record).items()})
+    if isinstance(record, tuple):
+        return tuple(converted(part, convert) for part in record)  # type: ignore[return-value]
     return record
 
 
 def arrays_in(record: object) -> Iterator[Array]:
     if isinstance(record, np.ndarray):
         yield record
-    elif dataclasses.is_dataclass(record):
-        for part in vars(record).values():
+    elif isinstance(record, tuple) or dataclasses.is_dataclass(record):
+        for part in record if isinstance(record, tuple) else vars(record).values():
             yield from arrays_in(part)

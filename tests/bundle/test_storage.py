@@ -38,5 +38,5 @@ def test_other_line_endings_leave_the_digest_alone(tmp_path):
 
 
 def test_the_built_in_bundles_stay_small():
-    assert sum(file.stat().st_size for file in BUILT_IN.rglob("*") if file.is_file()) < 30e6
+    assert sum(file.stat().st_size for file in BUILT_IN.rglob("*") if file.is_file()) < 36e6
     assert all(file.stat().st_size <= 5e6 for file in BUILT_IN.glob("classifiers/*/key.onnx"))

@@ -30,6 +30,13 @@ def test_the_command_takes_a_request_body(tmp_path):
     assert json.loads(invoke(reconstruct, tmp_path / "body.json"))["pixels"][400] == pytest.approx(0.25)
 
 
+def test_the_shape_comes_from_the_body_or_the_option(tmp_path):
+    body = {"measurements": [0.25], "operator": {"kind": "mask", "indices": [4]}, "shape": [1, 3, 5]}
+    (tmp_path / "body.json").write_text(json.dumps(body))
+    for options, shape in (([], [1, 3, 5]), (["--shape", "3,2,9"], [3, 2, 9])):
+        assert json.loads(invoke(reconstruct, tmp_path / "body.json", "--model", "photo", *options))["shape"] == shape
+
+
 @pytest.mark.parametrize(
     ("text", "options", "words"),
     [

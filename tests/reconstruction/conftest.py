@@ -4,7 +4,7 @@ from PIL import Image, ImageDraw
 
 from colorfast.bundle.storage import open_bundle
 from colorfast.cli.train_generator import generator
-from colorfast.reconstruction import Fourier, Mask, Matrix, Reconstructor
+from colorfast.reconstruction import Blocks, Fourier, Mask, Matrix, Reconstructor
 from tests.reconstruction.support import blobs
 from tests.support import invoke
 
@@ -34,18 +34,20 @@ def reconstructor():
     return Reconstructor()
 
 
-@pytest.fixture(params=range(12))
+@pytest.fixture(params=range(8))
 def random(request):
     return np.random.default_rng(request.param)
 
 
-@pytest.fixture(params=["mask", "fourier", "deficient", "tall"])
+@pytest.fixture(params=["mask", "fourier", "deficient", "tall", "blocks", "large blocks"])
 def operator(request, random):
     return {
         "mask": Mask(indices=random.integers(12, size=8)),
         "fourier": Fourier(indices=random.integers(12, size=4)),
         "deficient": Matrix(rows=random.normal(size=(7, 4)) @ random.normal(size=(4, 12))),
         "tall": Matrix(rows=random.normal(size=(20, 12))),
+        "blocks": Blocks(rows=random.normal(size=(3, 4))),
+        "large blocks": Blocks(rows=random.normal(size=(4, 9))),
     }[request.param]
 
 

@@ -6,9 +6,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
+from scipy.linalg import hadamard
 
 from colorfast.errors import ColorfastError, InvalidInputError, TooLargeError
-from colorfast.reconstruction import Fourier, Gaussian, Mask, Matrix, Operator, from_bytes, parse_operator
+from colorfast.reconstruction import (
+    Blocks,
+    Fourier,
+    Gaussian,
+    Hadamard,
+    Mask,
+    Matrix,
+    Operator,
+    from_bytes,
+    parse_operator,
+)
 from colorfast.reconstruction.measurements import as_table
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -19,6 +30,8 @@ EXAMPLES = [
     Matrix(rows=np.eye(3, dtype=np.float32)),
     Gaussian(count=4, seed=7),
     Fourier(indices=[5, 0, 5]),
+    Hadamard(indices=[5, 0, 5]),
+    Blocks(rows=[[0.1, 2.0, 3.0, 4.0]]),
 ]
 
 
@@ -42,7 +55,7 @@ def test_an_operator_does_not_follow_the_array_it_was_made_from():
 
 def test_the_schema_names_every_kind():
     mapping = TypeAdapter(Operator).json_schema()["discriminator"]["mapping"]
-    assert set(mapping) == {"mask", "matrix", "gaussian", "fourier"}
+    assert set(mapping) == {"mask", "matrix", "gaussian", "fourier", "hadamard", "blocks"}
 
 
 def test_measurements_are_the_documented_ones():
@@ -53,6 +66,24 @@ def test_measurements_are_the_documented_ones():
     np.testing.assert_allclose(Mask(indices=indices).measure(image), image.ravel()[indices])
     np.testing.assert_allclose(Fourier(indices=indices).measure(image), as_table(spectrum, "")[0], atol=1e-12)
     np.testing.assert_allclose(Gaussian(count=9, seed=3).measure(image), matrix @ image.ravel())
+
+
+def test_hadamard_is_in_sylvesters_order():
+    image, indices = np.random.default_rng(0).random((3, 64, 32)), [0, 1, 33, 2047, 6000]
+    expected = hadamard(64) @ image @ hadamard(32) / 2048**0.5
+    np.testing.assert_allclose(Hadamard(indices=indices).measure(image), expected.ravel()[indices])
+
+
+def test_blocks_come_by_channel_and_then_row_by_row_with_zeros_beyond_the_edge():
+    random = np.random.default_rng(0)
+    image, rows, padded = random.random((3, 4, 7)), random.normal(size=(2, 9)), np.zeros((3, 6, 9))
+    padded[:, :4, :7] = image
+    blocks = [plane[top : top + 3, left : left + 3] for plane in padded for top in (0, 3) for left in (0, 3, 6)]
+    np.testing.assert_allclose(Blocks(rows=rows).measure(image), np.ravel([rows @ block.ravel() for block in blocks]))
+
+
+def test_a_stored_id_still_names_its_operator():
+    assert Mask(indices=[1]).to_bytes() == b'{"kind":"mask","indices":[1]}'
 
 
 @pytest.mark.parametrize(
@@ -79,6 +110,11 @@ def test_measurements_are_the_documented_ones():
         ({"kind": "matrix", "rows": [[0] * 784]}, InvalidInputError, "all zeros"),
         ({"kind": "gaussian", "count": 10**12, "seed": 0}, TooLargeError, "too large"),
         ({"kind": "gaussian", "count": 5, "seed": -1}, InvalidInputError, "operator.seed"),
+        ({"kind": "hadamard", "indices": [0]}, InvalidInputError, "powers of 2"),
+        ({"kind": "blocks", "rows": [[1, 2, 3]]}, InvalidInputError, "square block"),
+        ({"kind": "blocks", "rows": np.ones((1, 65**2))}, TooLargeError, "limit is 64"),
+        ({"kind": "blocks", "rows": np.ones((5, 1))}, TooLargeError, "3,920 measurements"),
+        ({"kind": "blocks", "rows": np.eye(1, 900, 899)}, InvalidInputError, "padding"),
         ({"kind": "radon"}, InvalidInputError, "radon"),
         ({"indices": [1]}, InvalidInputError, "needs a kind"),
     ],
@@ -89,19 +125,20 @@ def test_a_bad_operator_is_refused_by_name(description, error, words):
 
 
 def test_a_dense_operator_is_limited_by_its_entries():
-    Mask(indices=np.arange(4096)).check((1, 64, 64))
+    for kind in (Mask, Fourier, Hadamard):
+        kind(indices=np.arange(4096)).check((1, 64, 64))
     with pytest.raises(TooLargeError, match="entries"):
         Gaussian(count=4096, seed=0).check((1, 64, 64))
 
 
 @quick
 @given(
-    st.sampled_from(["mask", "matrix", "fourier"]),
+    st.sampled_from(["mask", "matrix", "fourier", "hadamard", "blocks"]),
     st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3), st.lists),
 )
 def test_any_json_gives_an_operator_or_our_error(kind, value):
     try:
-        operator = parse_operator({"kind": kind, "rows" if kind == "matrix" else "indices": value})
+        operator = parse_operator({"kind": kind, "rows" if kind in ("matrix", "blocks") else "indices": value})
     except ColorfastError as error:
         assert 400 <= error.status < 500
     else:

@@ -11,6 +11,8 @@ from colorfast.errors import InvalidInputError
 from colorfast.models.torch_runtime import TorchRuntime
 from colorfast.reconstruction import Fourier, Gaussian, Mask, Matrix, Reconstructor, random_mask
 from colorfast.reconstruction.audit.linear import quality
+from colorfast.reconstruction.patterns import typical_operator
+from colorfast.reconstruction.solver import MISFIT_FLOOR
 
 SHAPE = (1, 28, 28)
 MASK = random_mask(784, 0.6, seed=1)
@@ -94,6 +96,27 @@ def test_one_operator_written_in_many_ways_gives_one_image(reconstructor, digits
     ):
         answer = reconstructor.reconstruct(operator.measure(digits[0]), operator)
         np.testing.assert_allclose(answer.pixels, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["mask", "fourier", "blocks", "matrix"])
+def test_digits_come_back_better_than_by_least_squares(reconstructor, digits, family):
+    operator = typical_operator(family, SHAPE, 0.2, seed=1)
+    measurements = operator.measure(digits)
+    least_squares = (measurements @ np.linalg.pinv(operator.matrix(SHAPE), 1e-9).T).clip(0, 1)
+    expected = quality(least_squares, digits.reshape(-1, 784))["psnr"]
+    assert psnr(reconstructor.reconstruct(measurements, operator), digits) > expected + 3
+
+
+def test_the_expected_error_is_that_of_the_shared_covariance(reconstructor):
+    matrix, solver = FOURIER.matrix(SHAPE), reconstructor.solver
+    expected = np.trace(matrix @ (solver.mixture.shared + MISFIT_FLOOR * np.eye(784)) @ matrix.T)
+    assert solver.expected_energy(FOURIER.forward, SHAPE) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_bundle_of_one_size_refuses_another(reconstructor):
+    assert reconstructor.shape_for("1,28,28") == SHAPE
+    with pytest.raises(InvalidInputError, match="photo takes any size"):
+        reconstructor.prepare(MASK, shape=(1, 32, 32))
 
 
 def test_a_pixel_measured_twice_gets_the_mean(reconstructor):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,19 @@ from colorfast.images.preprocess import Preprocessing
 from colorfast.models.interpreter import Interpreter
 from colorfast.reconstruction import Gaussian, Operator, Reconstructor, random_mask
 from colorfast.reconstruction.audit.linear import GaussianPrior, quality
+from colorfast.reconstruction.grid_solver import STRIDE, GridSolver
 from colorfast.reconstruction.solver import Solver
 from colorfast.reconstruction.spec import ENCODER, GENERATOR, REFINER, Shape
-from colorfast.reconstruction.tensors import Array, converted
+from colorfast.reconstruction.tensors import Array, Record, converted
+from colorfast.reconstruction.training.grid_data import crops, load_photos
 from colorfast.reconstruction.training.pgd import l2_pgd
-from colorfast.reconstruction.training.risk import RADIUS_SHARE, measure_risks, sampling_mask, standardised_fit
+from colorfast.reconstruction.training.risk import (
+    RADIUS_SHARE,
+    TensorMap,
+    measure_risks,
+    sampling_mask,
+    standardised_fit,
+)
 
 SEED = 2**31
 """Of the operators and the sample. Training makes its own operators, and this seed is not one that people pick."""
@@ -35,25 +44,27 @@ ATTACK_SHARE = 0.05
 """The attacker's budget as a share of the norm of each measurement vector."""
 ATTACK_STEPS = 20
 ATTACKED_IMAGES = 64
+CROP = (1, 28, 28)
+PRIOR_CROPS = 10_000
 
 
 def audit_generator(bundle: Bundle, images: Path, samples: int, device: str) -> dict[str, Any]:
     """`images` supplies the test images, and the training images for the linear estimate. `device` is cpu or cuda."""
     reconstructor = Reconstructor(bundle)
-    test = sample_test_images(images, reconstructor.shape, samples)
-    prior = linear_prior(images, reconstructor.shape, test)
+    test, prior = samples_and_prior(images, reconstructor, samples)
     solver = differentiable_solver(reconstructor, device)
     flat = torch.tensor(to_unit(test), device=device).flatten(1)
     risks = []
     for sampling in tqdm(SAMPLING_RATES, "Attacking the latents", leave=False):
         mask = sampling_mask(flat, sampling, SEED)
-        fit = standardised_fit(lambda x: solver.encoder(x)[0], lambda z: solver.generator(z)[0], flat, mask)
+        fit = standardised_fit(*flat_autoencoder(solver), flat, mask)
         risks.append({"sampling": sampling, **measure_risks(fit)})
     clean: list[dict[str, Any]] = []
     attacked: list[dict[str, Any]] = []
-    for name, operator in tqdm(standard_operators(reconstructor.shape).items(), "Reconstructing", leave=False):
+    for name, operator in tqdm(standard_operators(test.shape[1:]).items(), "Reconstructing", leave=False):
         clean += [{"operator": name, **compare(reconstructor, prior, operator, noise, test)} for noise in (0, NOISE)]
-        attacked.append({"operator": name, **_attack(reconstructor, solver, prior, operator, test[:ATTACKED_IMAGES])})
+        row = _attack(reconstructor, solver, prior, operator, test[:ATTACKED_IMAGES], device)
+        attacked.append({"operator": name, **row})
     gains = [row["gain"] for row in clean if not row["noise"]]
     return {
         "kind": "generator",
@@ -87,9 +98,19 @@ def standard_operators(shape: Shape) -> dict[str, Operator]:
     return masks | {f"{count} Gaussian": Gaussian(count=count, seed=SEED) for count in counts}
 
 
-def sample_test_images(images: Path, shape: Shape, samples: int) -> Pixels:
+def samples_and_prior(images: Path, reconstructor: Reconstructor, samples: int) -> tuple[Pixels, GaussianPrior]:
+    """A bundle for any size is audited on crops, since the linear estimate needs the covariance of a whole image."""
     if samples < 2:
         raise InvalidInputError(f"a generator is audited on at least 2 images, not {samples}")
+    if shape := reconstructor.shape:
+        test = sample_test_images(images, shape, samples)
+        return test, linear_prior(images, shape, test)
+    if len(photos := load_photos(open_dataset(images, "test", need_labels=False), max(2 * samples, 100))) < 2:
+        raise InvalidInputError(f"{images} needs 2 photos or more: some to test on, and some for the linear estimate")
+    return crops(photos[::2], CROP, samples), GaussianPrior(crops(photos[1::2], CROP, PRIOR_CROPS))
+
+
+def sample_test_images(images: Path, shape: Shape, samples: int) -> Pixels:
     dataset = open_dataset(images, "test", need_labels=False)
     chosen = np.random.default_rng(SEED).permutation(len(dataset))[:samples]
     return load_pixels(dataset, Preprocessing(*shape), chosen).pixels
@@ -112,9 +133,9 @@ def compare(
     images = to_unit(pixels)
     measurements = operator.measure(images)
     measurements += noise * np.random.default_rng(SEED).standard_normal(measurements.shape)
-    prepared = reconstructor.prepare(operator, noise)
+    prepared = reconstructor.prepare(operator, noise, pixels.shape[1:])
     answers = reconstructor.solve(prepared, measurements)
-    estimates = {"linear": prior.estimate(operator.matrix(reconstructor.shape), noise)(measurements)}
+    estimates = {"linear": prior.estimate(operator.matrix(prepared.shape), noise)(measurements)}
     estimates |= {stage: np.stack([answer.stage_pixels[stage] for answer in answers]) for stage in answers[0].stages}
     scores = {name: quality(estimate, images.reshape(len(images), -1)) for name, estimate in estimates.items()}
     return {
@@ -127,36 +148,54 @@ def compare(
     }
 
 
-def differentiable_solver(reconstructor: Reconstructor, device: str) -> Solver:
+def differentiable_solver(reconstructor: Reconstructor, device: str) -> Solver | GridSolver:
     """The served solver, on tensors that carry gradients."""
-    graphs = (Interpreter(onnx.load(reconstructor.bundle.file(name)), device) for name in (ENCODER, GENERATOR, REFINER))
-    mixture = converted(reconstructor.solver.mixture, lambda array: torch.tensor(array, device=device))
-    return Solver(reconstructor.solver.spec, mixture, *graphs)
+    encoder, generator, refiner = (
+        Interpreter(onnx.load(reconstructor.bundle.file(name)), device) for name in (ENCODER, GENERATOR, REFINER)
+    )
+    return replace(on_device(reconstructor.solver, device), encoder=encoder, generator=generator, refiner=refiner)
+
+
+def on_device(record: Record, device: str) -> Record:
+    """With tensors in place of its arrays, in single precision."""
+    return converted(record, lambda x: torch.tensor(x.astype(np.float32) if x.dtype.kind == "f" else x, device=device))
+
+
+def flat_autoencoder(solver: Solver | GridSolver, shape: Shape = CROP) -> tuple[TensorMap, TensorMap]:
+    """The encoder and the generator between flat images and flat latents. A grid's images are planes of `shape`."""
+    if isinstance(solver, Solver):
+        return lambda x: solver.encoder(x)[0], lambda z: solver.generator(z)[0]
+    cells = -1, shape[1] // STRIDE, shape[2] // STRIDE
+    return (
+        lambda x: solver.encoder(x.unflatten(1, shape))[0].flatten(1),
+        lambda z: solver.generator(z.unflatten(1, cells))[0].flatten(1),
+    )
 
 
 def _attack(
-    reconstructor: Reconstructor, solver: Solver, prior: GaussianPrior, operator: Operator, pixels: Pixels
+    reconstructor: Reconstructor,
+    solver: Solver | GridSolver,
+    prior: GaussianPrior,
+    operator: Operator,
+    pixels: Pixels,
+    device: str,
 ) -> dict[str, float]:
     """Each method's PSNR under its own worst perturbation. Both are told the noise level that the budget implies."""
-
-    def to_tensor(array: Array) -> Tensor:
-        single = array.astype(np.float32) if array.dtype.kind == "f" else array
-        return torch.tensor(single, device=solver.mixture.means.device)
-
     images = to_unit(pixels).reshape(len(pixels), -1)
     measurements = operator.measure(to_unit(pixels))
     noise = ATTACK_SHARE * math.sqrt(np.square(measurements).mean())
-    prepared = reconstructor.prepare(operator, noise)
-    linear = prior.estimate(operator.matrix(reconstructor.shape), noise)
-    plan = converted(prepared.plan, to_tensor)
-    unmixing = to_tensor(prepared.sensing.coefficients(np.eye(operator.length)))
+    prepared = reconstructor.prepare(operator, noise, pixels.shape[1:])
+    linear = prior.estimate(operator.matrix(prepared.shape), noise)
+    plan, left_out = on_device(prepared.plan, device), solver.spec.left_out.get(operator.family, ())
+    unmixing = on_device(prepared.sensing.coefficients(np.eye(prepared.length)), device)
 
     def worst(method: Callable[[Tensor], Tensor]) -> Doubles:
-        return worst_measurements(method, to_tensor(measurements), to_tensor(images)).cpu().numpy().astype(np.float64)
+        tensors: tuple[Array, Array] = on_device((measurements, images), device)
+        return worst_measurements(method, *tensors).cpu().numpy().astype(np.float64)
 
-    against_linear = worst(converted(linear, to_tensor))
+    against_linear = worst(on_device(linear, device))
     # The perturbation made for the linear estimate is tried too, in case the refiner's gradients mislead.
-    candidates = (worst(lambda y: solver.stages(plan, y @ unmixing)["refined"]), against_linear)
+    candidates = (worst(lambda y: solver.stages(plan, y @ unmixing, left_out)["refined"]), against_linear)
     served = np.stack([[answer.pixels for answer in reconstructor.solve(prepared, each)] for each in candidates])
     refined: Floats = served[np.square(served - images).sum(-1).argmax(0), np.arange(len(images))]
     return {"linear": quality(linear(against_linear), images)["psnr"], "refined": quality(refined, images)["psnr"]}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from colorfast.muon import Muon
 from colorfast.reconstruction.spec import Architecture, Hardening, Shape
 from colorfast.reconstruction.training.networks import Autoencoder
 from colorfast.reconstruction.training.risk import LatentFit, measure_risks, radius_of, standardised_fit
@@ -41,17 +42,22 @@ class Trainer:
     held_out: Tensor
     seed: int
     scratch: Path | None = None
+    guesses: Tensor | None = None
+    """What the encoder will meet in place of each image when it is served. By default, the image with noise."""
+    largest_batch: int = 256
+    muon_rate: float | None = None
+    """If there is one, Muon trains the convolutions."""
 
     def warm_start(self, network: Architecture, shape: Shape, epochs: int) -> Autoencoder:
         torch.manual_seed(self.seed)
         model = Autoencoder(network, shape).to(self.images.device)
 
         def loss(batch: Tensor, _: Tensor) -> Tensor:
-            images = self.images[batch]
-            error: Tensor = model.generator(model.encoder(_noisy(images))) - images
+            error: Tensor = model.generator(model.encoder(self._inputs(batch))) - self.images[batch]
             return error.square().sum(1).mean()
 
-        fit(model, loss, len(self.images), self._schedule(epochs), "Warm start", self._checkpoint("warm"))
+        schedule, checkpoint = self._schedule(epochs), self._checkpoint("warm")
+        fit(model, loss, len(self.images), schedule, "Warm start", checkpoint, optimizer=self._muon(model))
         return model
 
     def sweep(
@@ -76,7 +82,7 @@ class Trainer:
             model.generator.eval()
             images = self.images[batch]
             # The paper keeps the latents of the warm start. Letting the encoder follow gains much more.
-            latents = stored_latents[batch] if hardening == "regularisers" else model.encoder(_noisy(images))
+            latents = stored_latents[batch] if hardening == "regularisers" else model.encoder(self._inputs(batch))
             problem = LatentFit(model.generator, latents, images, mask)
             if weight is None:
                 return problem.loss().mean()
@@ -93,14 +99,21 @@ class Trainer:
         trained = nn.ModuleList([model, penalty, attacker])
         title = "Fine-tuning, plain" if weight is None else f"Fine-tuning, lambda {weight:g}"
         checkpoint = self._checkpoint(f"tuned-{weight}")
-        fit(trained, loss, len(self.images), self._schedule(epochs), title, checkpoint, measure)
+        fit(trained, loss, len(self.images), self._schedule(epochs), title, checkpoint, measure, self._muon(model))
         if len(curve) == 1:  # The checkpoint was of a finished run.
             measure()
         return TunedGenerator(weight, model, curve)
 
+    def _inputs(self, batch: Tensor) -> Tensor:
+        return _noisy(self.images[batch]) if self.guesses is None else self.guesses[batch]
+
+    def _muon(self, model: Autoencoder) -> Muon | None:
+        weights = (weight for weight in model.parameters() if weight.ndim == 4)
+        return Muon(dict.fromkeys(weights, self.muon_rate)) if self.muon_rate else None
+
     def _schedule(self, epochs: int) -> Schedule:
         # A small data set needs the extra steps that small batches give.
-        batch_size = min(max(len(self.images) // 64, 16), 256)
+        batch_size = min(max(len(self.images) // 64, 16), self.largest_batch)
         return Schedule(epochs, batch_size, learning_rate=3e-3, seed=self.seed)
 
     def _checkpoint(self, name: str) -> Path | None:

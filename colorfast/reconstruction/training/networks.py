@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from colorfast.reconstruction.spec import Architecture, Shape
+from colorfast.reconstruction.training.grid_networks import grid_layers
 
 REFINER_PLANES = 6
 """Pictures that a refiner round reads: see `colorfast.reconstruction.stages.refine`."""
@@ -15,11 +16,16 @@ REFINER_PLANES = 6
 class Autoencoder(nn.Module):
     """`encoder` maps flat images to standardised latents, and `generator` maps those back to pixels in 0 to 1.
 
-    `dense` and `convolutional` are the two networks of the DCSAT paper. `wide` is a deeper dense one.
+    `dense` and `convolutional` are the two networks of the DCSAT paper. `wide` is a deeper dense one. `grid` has a
+    grid of latents, and so takes any size.
     """
 
     def __init__(self, network: Architecture, shape: Shape) -> None:
         super().__init__()
+        if network == "grid":
+            self.encoder, self.generator = (nn.Sequential(*layers) for layers in grid_layers(shape[1]))
+            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            return
         if network == "convolutional":
             encoder, generator, self.latent_size = _convolutional(shape)
         else:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from colorfast.arrays import Bools, Floats
+from colorfast.reconstruction.patterns import mirrored
 from colorfast.reconstruction.spec import Shape
 
 FAMILIES = ("pixels", "pixels", "frequencies", "rotation")
@@ -36,7 +37,7 @@ def random_selection(family: str, shape: Shape, random: np.random.Generator) -> 
         radius = np.hypot(*np.meshgrid(np.fft.fftfreq(width), np.fft.fftfreq(height)))
         # From a sharp low-pass filter to nearly uniform sampling. A wave and its mirror are measured together.
         chance = random.random(shape)
-        chance = (chance + np.roll(chance[:, ::-1, ::-1], 1, (1, 2))) % 1
+        chance = (chance + mirrored(chance)) % 1
         cost = chance + radius * np.exp(random.uniform(-2, 4))
         kept = cost <= np.quantile(cost, np.exp(random.uniform(np.log(0.03), np.log(0.7))))
     elif pattern < 0.8:  # Scattered values, or scattered pixels with all their channels.

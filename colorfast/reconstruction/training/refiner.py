@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from colorfast.reconstruction.sensing import Directions
+from colorfast.reconstruction.bases import Directions
 from colorfast.reconstruction.solver import Solver
 from colorfast.reconstruction.stages import Evidence, refine
 from colorfast.reconstruction.training.networks import Refiner
@@ -80,7 +80,7 @@ def _make_pool(solver: Solver, images: Tensor, wanted: int, seed: int) -> _Examp
     for family, operator in tqdm(list(np.ndindex(len(FAMILIES), operator_count)), "Measuring images", unit="operator"):
         kept = torch.tensor(np.flatnonzero(random_selection(FAMILIES[family], shape, random)), device=device)
         variance = torch.tensor(random_variance(FAMILIES[family], len(kept), random), device=device)
-        plan = solver.plan(Directions(pool.bases[family, kept]), variance)
+        plan = solver.plan(Directions(pool.bases[family, kept]), variance, shape)
         truth = _dim_some(images[torch.randint(len(images), (images_an_operator,), device=device)])
         coefficients = plan.basis.analyse(truth)
         coefficients += variance.sqrt() * torch.randn_like(coefficients)

@@ -73,8 +73,8 @@ class Catalog:
         return classifier
 
     def _load_generator(self, first: Bundle) -> Reconstructor:
-        reconstructor = Reconstructor(self._reopened(first), cache_bytes=OPERATOR_BYTES)
-        reconstructor.reconstruct([0.0], Mask(indices=np.zeros(1, np.int64)))
+        reconstructor = Reconstructor(self._reopened(first), cache_bytes=OPERATOR_BYTES, threads=self._settings.cores)
+        reconstructor.reconstruct([0.0], Mask(indices=np.zeros(1, np.int64)), shape=reconstructor.shape or (1, 8, 8))
         return reconstructor
 
     def _reopened(self, first: Bundle) -> Bundle:

@@ -9,12 +9,23 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from colorfast.answers import Question
-from colorfast.errors import InvalidInputError
-from colorfast.reconstruction import Fourier, Gaussian, Mask, Matrix, Operator, Reconstruction, Reconstructor, read_npy
+from colorfast.errors import InvalidInputError, TooLargeError
+from colorfast.reconstruction import (
+    Blocks,
+    Fourier,
+    Gaussian,
+    Hadamard,
+    Mask,
+    Matrix,
+    Operator,
+    Reconstruction,
+    read_npy,
+)
 from colorfast.reconstruction.measurements import is_one_vector
 from colorfast.reconstruction.operators import from_document
+from colorfast.reconstruction.saving import as_npy
 from colorfast.service.engine.core import Engine, raised
-from colorfast.service.engine.reconstruction import MAX_VECTORS, checked_vectors
+from colorfast.service.engine.reconstruction import MAX_VECTORS, Problem
 from colorfast.service.http import parsing, schemas
 from colorfast.service.http.incoming import MULTIPART, media_type, receive
 from colorfast.service.http.reconstruct_schemas import (
@@ -28,7 +39,10 @@ from colorfast.service.http.responses import Json
 
 router = APIRouter(tags=["reconstruct"])
 
-_AnyOperator = Annotated[Mask | Matrix | Gaussian | Fourier | Registered, Field(discriminator="kind")]
+_NPY = "application/x-npy"
+_AnyOperator = Annotated[
+    Mask | Matrix | Gaussian | Fourier | Hadamard | Blocks | Registered, Field(discriminator="kind")
+]
 _EXAMPLE: dict[str, Any] = {"measurements": [0.0, 1.0, 0.9], "operator": {"kind": "mask", "indices": [0, 406, 434]}}
 
 
@@ -37,6 +51,7 @@ class _Body(BaseModel):
 
     measurements: list[float] | list[list[float]] = Field(description=f"One vector, or up to {MAX_VECTORS}.")
     operator: _AnyOperator
+    shape: list[int] | None = Field(default=None, description="Channels, height, width, for a generator of any size.")
 
 
 class _OperatorBody(BaseModel):
@@ -44,23 +59,21 @@ class _OperatorBody(BaseModel):
 
 
 @dataclass(frozen=True)
-class _Problem:
+class _Order:
     options: ReconstructOptions
-    reconstructor: Reconstructor
-    operator: Operator
-    vectors: list[Any]
+    problem: Problem
     many: bool
 
 
 @router.post(
     "/reconstruct",
     response_model=ReconstructedImage | ReconstructedImages,
-    responses={200: {"content": {"image/png": {}}}, **schemas.ERRORS},
+    responses={200: {"content": {"image/png": {}, _NPY: {}}}, **schemas.ERRORS},
     openapi_extra=schemas.operation(
         ReconstructOptions,
         {
             "application/json": {"schema": schemas.inline_schema(_Body)},
-            "application/x-npy": schemas.BINARY,
+            _NPY: schemas.BINARY,
             "multipart/form-data": {
                 "schema": {"type": "object", "properties": dict.fromkeys(_EXAMPLE, schemas.BINARY["schema"])}
             },
@@ -70,12 +83,12 @@ class _Problem:
 async def reconstruct(request: Request) -> Response:
     """Reconstruct images from compressed measurements. A bare .npy body names a registered `operator` in the query."""
     engine, call, body = await receive(request)
-    problem = await engine.offload(call, lambda: _read_problem(engine, request, body))
-    options, reconstructor, bundle = problem.options, problem.reconstructor, problem.reconstructor.bundle
+    order = await engine.offload(call, lambda: _read_order(engine, request, body))
+    options, bundle = order.options, order.problem.reconstructor.bundle
     if options.classify or options.classifier:
         namesake = bundle.name if bundle.name in engine.catalog.classifiers else None
         classifier = engine.permitted(options.classifier or namesake, Question())
-    images = await engine.reconstructions.solve(call, reconstructor, problem.operator, options.noise, problem.vectors)
+    images = await engine.reconstructions.solve(call, order.problem)
     origin = {"model": bundle.name, "bundle": bundle.digest}
     answers = [{"pixels": image.pixels, **image.summary(), **origin} for image in images]
     size = len(images) * images[0].pixels.nbytes
@@ -83,24 +96,32 @@ async def reconstruct(request: Request) -> Response:
         pixels = await engine.offload(call, lambda: [classifier.preprocess(_picture(image)) for image in images], size)
         for answer, result in zip(answers, await engine.classify(call, classifier, pixels, Question()), strict=True):
             answer["classification"] = raised(result)
-    return await engine.offload(call, lambda: _response(problem, images, answers), size)
+    return await engine.offload(call, lambda: _response(order, images, answers), size)
 
 
 def _picture(image: Reconstruction) -> Any:
     return image.image().transpose(1, 2, 0)
 
 
-def _response(problem: _Problem, images: list[Reconstruction], answers: list[dict[str, Any]]) -> Response:
-    if problem.options.format == "png":
-        if not problem.many and "classification" not in answers[0]:
-            headers = {"x-residual": repr(images[0].residual), "x-fits-prior": str(images[0].fits_prior).lower()}
+def _response(order: _Order, images: list[Reconstruction], answers: list[dict[str, Any]]) -> Response:
+    headers = {
+        "x-residual": repr(max(image.residual for image in images)),
+        "x-fits-prior": str(all(image.fits_prior for image in images)).lower(),
+    }
+    if order.options.format == "npy":
+        stack = np.stack([image.pixels.reshape(image.shape) for image in images])
+        return Response(as_npy(stack if order.many else stack[0]), headers=headers, media_type=_NPY)
+    if order.options.format == "png":
+        if not order.many and "classification" not in answers[0]:
             return Response(images[0].png(), headers=headers, media_type="image/png")
         for answer, image in zip(answers, images, strict=True):
             answer["png"] = base64.b64encode(image.png()).decode()
-    return Json({"results": answers} if problem.many else answers[0])
+            if order.problem.values > parsing.MAX_JSON_VALUES:
+                del answer["pixels"]
+    return Json({"results": answers} if order.many else answers[0])
 
 
-def _read_problem(engine: Engine, request: Request, body: bytes) -> _Problem:
+def _read_order(engine: Engine, request: Request, body: bytes) -> _Order:
     if media_type(request) == MULTIPART:
         parts = parsing.read_multipart(body, request.headers["content-type"], 2 + len(ReconstructOptions.model_fields))
         fields = {part.name: _document(part.data) for part in parts if part.name in _EXAMPLE}
@@ -123,8 +144,15 @@ def _read_problem(engine: Engine, request: Request, body: bytes) -> _Problem:
         if options.operator is None
         else engine.reconstructions.operators.find(options.operator)
     )
-    vectors = checked_vectors(reconstructor, operator, measurements)
-    return _Problem(options, reconstructor, operator, vectors, not is_one_vector(measurements, len(vectors)))
+    problem = Problem.checked(reconstructor, operator, options.noise, options.shape, measurements)
+    if options.format == "json" and problem.values > parsing.MAX_JSON_VALUES:
+        raise TooLargeError(
+            f"the answer would have {problem.values:,} values, and JSON holds {parsing.MAX_JSON_VALUES:,}; "
+            "ask for format=npy or format=png"
+        )
+    if options.format == "npy" and (options.classify or options.classifier):
+        raise InvalidInputError("a .npy file has no room for a classification; ask for format=json or format=png")
+    return _Order(options, problem, not is_one_vector(measurements, len(problem.vectors)))
 
 
 def _document(data: bytes) -> Any:
@@ -139,7 +167,7 @@ def _document(data: bytes) -> Any:
         None,
         {
             "application/json": {"schema": schemas.inline_schema(_OperatorBody)["properties"]["operator"]},
-            "application/x-npy": schemas.BINARY,
+            _NPY: schemas.BINARY,
         },
     ),
 )

@@ -1,6 +1,10 @@
 import json
 
+from colorfast.arrays import to_picture, to_pixels
+from colorfast.bundle.storage import open_bundle
+from colorfast.reconstruction.audit import run
 from colorfast.reconstruction.audit.run import audit_generator
+from tests.reconstruction.support import scene
 
 
 def test_the_audit_finds_that_attacks_do_harm(trained, images):
@@ -12,3 +16,15 @@ def test_the_audit_finds_that_attacks_do_harm(trained, images):
     clean = {row["operator"]: row for row in report["reconstruction"] if not row["noise"]}
     for row in report["measurement_attack"]:
         assert all(row[method] < clean[row["operator"]][method] for method in ("linear", "refined"))
+
+
+def test_a_bundle_of_any_size_is_audited_on_crops(tmp_path, monkeypatch):
+    for seed in range(4):
+        to_picture(to_pixels(scene((3, 80, 90), seed))).save(tmp_path / f"{seed}.png")
+    monkeypatch.setattr(run, "ATTACK_STEPS", 2)
+    monkeypatch.setattr(run, "PRIOR_CROPS", 1000)
+    report = audit_generator(open_bundle("photo", "generator"), tmp_path, 2, "cpu")
+    assert report["summary"]["mean_gain_db"] > 1
+    assert report["summary"]["fitting_loss"] < report["summary"]["risk_pgd"]
+    clean = {row["operator"]: row["refined"] for row in report["reconstruction"] if not row["noise"]}
+    assert all(row["refined"] < clean[row["operator"]] for row in report["measurement_attack"][:2])

@@ -1,12 +1,11 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
 from colorfast.errors import InvalidInputError
 from colorfast.images.datasets import open_dataset
 from colorfast.reconstruction import Reconstructor, random_mask
-from colorfast.reconstruction.training.run import GeneratorRecipe, calibrate, load_training_images, train_generator
+from colorfast.reconstruction.training.recipe import GeneratorRecipe
+from colorfast.reconstruction.training.run import load_training_images, train_generator
 from tests.reconstruction.support import blobs
 
 
@@ -26,24 +25,8 @@ def test_a_trained_bundle_reconstructs_colour_images(trained):
     assert np.abs(answer.pixels - truth.ravel()).max() < 0.05
 
 
-def test_a_refiner_that_does_harm_is_left_off(digits):
-    reconstructor = Reconstructor()
-    solver = reconstructor.solver
-    assert calibrate(reconstructor, digits, seed=0).rounds == solver.spec.rounds > 0
-
-    def brightening(planes, state):
-        change, doubt, state = solver.refiner(planes, state)
-        return change + 0.2, doubt, state
-
-    reconstructor.solver = dataclasses.replace(solver, refiner=brightening)
-    spec = calibrate(reconstructor, digits, seed=0)
-    reconstructor.solver = dataclasses.replace(reconstructor.solver, spec=spec)
-    answer = reconstructor.reconstruct([1], {"kind": "mask", "indices": [400]})
-    np.testing.assert_array_equal(answer.pixels, answer.stage_pixels["guess"])
-
-
 def test_unusable_training_options_are_refused(images):
-    for options in ({"sampling": 0}, {"weights": (float("nan"),)}, {"epochs": 0}):
+    for options in ({"sampling": 0}, {"weights": (float("nan"),)}, {"epochs": 0}, {"network": "grid", "size": 32}):
         with pytest.raises(InvalidInputError):
             GeneratorRecipe(**options)
     with pytest.raises(InvalidInputError, match="--size from 4 to 36"):

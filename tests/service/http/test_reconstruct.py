@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ from PIL import Image
 
 from colorfast import Reconstructor
 from colorfast.reconstruction import Gaussian, random_mask
+from colorfast.reconstruction.patterns import typical_operator
+from tests.reconstruction.support import scene
 from tests.support import SEVEN, Server
 
 IMAGE = np.asarray(Image.open(SEVEN).copy())[None] / 255
@@ -44,6 +47,31 @@ def test_many_vectors_with_a_registered_matrix_in_every_form(server):
         np.testing.assert_allclose([result["pixels"] for result in results], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("family", ["blocks", "hadamard"])
+def test_a_photo_of_any_shape_comes_in_every_form(server, family):
+    operator = typical_operator(family, shape := (3, 16, 32), 0.3, seed=0, block=5)
+    measurements = operator.measure(scene(shape))
+    expected = Reconstructor("photo").reconstruct(measurements, operator, shape=shape)
+    body = {"measurements": measurements.tolist(), "operator": operator.model_dump(), "shape": shape}
+    answer = server.post("/reconstruct?model=photo", json=body).json()
+    np.testing.assert_allclose(answer["pixels"], expected.pixels, atol=1e-4)
+    assert answer["shape"] == list(shape)
+    registered = server.post("/operators", json=body["operator"]).json()
+    path = f"/reconstruct?model=photo&shape=3,16,32&operator={registered['id']}"
+    for vectors, leading in ((measurements, ()), ([measurements] * 2, (2,))):
+        response = server.post(f"{path}&format=npy", content=npy(vectors))
+        assert (images := np.load(io.BytesIO(response.content))).shape == (*leading, *shape)
+        assert np.abs(images - expected.pixels.reshape(shape)).max() < 1e-4
+        assert response.headers["x-fits-prior"] == "true"
+    picture = Image.open(io.BytesIO(server.post(f"{path}&format=png", content=npy(measurements)).content))
+    assert (picture.mode, picture.size) == ("RGB", (32, 16))
+
+
+def test_a_generator_of_any_size_is_listed_without_a_shape(server):
+    listed = [(each["name"], each["shape"]) for each in server.get("/models").json()["generators"]]
+    assert listed == [("mnist", [1, 28, 28]), ("photo", None)]
+
+
 def test_png_on_request(server):
     one = server.post("/reconstruct?format=png", json=BODY)
     assert (one.headers["content-type"], Image.open(io.BytesIO(one.content)).size) == ("image/png", (28, 28))
@@ -63,6 +91,22 @@ def test_png_on_request(server):
         ('{"measurements": [1], "operator": {"kind": "mask", "indices": [1]}, "noise": -1}', 400, "noise"),
         ('{"measurements": 1, "operator": {"kind": "mask", "indices": [1]}}', 400, "list"),
         ('{"measurements": [1]}', 400, "operator"),
+        *(
+            (json.dumps({"measurements": [1], "operator": {"kind": "mask", "indices": [1]}} | more), status, message)
+            for more, status, message in [
+                ({"model": "photo"}, 400, "give the shape"),
+                ({"shape": [1, 32, 32]}, 400, "photo takes any size"),
+                ({"model": "photo", "shape": [32, 32, 3]}, 400, "start with the channels"),
+                ({"model": "photo", "shape": [1, 4096, 2]}, 413, "2,048"),
+                ({"model": "photo", "shape": [3, 2048, 2048]}, 413, "format=npy"),
+                (
+                    {"model": "photo", "shape": [3, 2048, 2048], "measurements": [[1], [1]]},
+                    413,
+                    "limit at this shape is 1",
+                ),
+                ({"format": "npy", "classify": True}, 400, "no room"),
+            ]
+        ),
     ],
 )
 def test_a_bad_request_is_told_why(server, body, status, message):
