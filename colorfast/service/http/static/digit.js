@@ -22,7 +22,8 @@ export async function framedDigit(picture) {
 function cropped({ values, width }) {
   const inked = [...values.keys()].filter((at) => values[at]);
   const [top, bottom] = [inked[0], inked.at(-1)].map((at) => Math.floor(at / width));
-  const [left, right] = [Math.min, Math.max].map((pick) => inked.reduce((x, at) => pick(x, at % width), inked[0] % width));
+  const columns = new Set(inked.map((at) => at % width));
+  const [left, right] = [Math.min(...columns), Math.max(...columns)];
   const inside = (_, at) => at >= top * width && at < (bottom + 1) * width && at % width >= left && at % width <= right;
   return { values: values.filter(inside), width: right - left + 1, height: bottom - top + 1 };
 }
@@ -36,15 +37,15 @@ function widened(ink) {
 }
 
 function centred({ values, width, height }) {
-  const mean = (place) => values.reduce((sum, value, at) => sum + value * (place(at) + 0.5), 0) / mass;
   const mass = values.filter(Boolean).length;
+  const mean = (place) => values.reduce((sum, value, at) => sum + value * (place(at) + 0.5), 0) / mass;
   const [x, y] = [mean((at) => at % width), mean((at) => Math.floor(at / width))];
   const digit = paint(new OffscreenCanvas(width, height), values);
   const [boxWidth, boxHeight] = fitted(digit, BOX);
   const canvas = new OffscreenCanvas(SIDE, SIDE);
   const context = canvas.getContext("2d");
   // MNIST counts pixel 14 as the middle, and that pixel's own centre is at 14.5.
-  const corner = [x / width * boxWidth, y / height * boxHeight].map((centre) => Math.round(SIDE / 2 + 0.5 - centre));
+  const corner = [(x / width) * boxWidth, (y / height) * boxHeight].map((at) => Math.round(SIDE / 2 + 0.5 - at));
   context.fillRect(0, 0, SIDE, SIDE);
   context.drawImage(resized(digit, boxWidth, boxHeight), ...corner);
   return canvas;

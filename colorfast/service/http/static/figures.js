@@ -34,7 +34,7 @@ function remarks(model, audit) {
   const origin = [audit.date && ` on ${audit.date}`, audit.data && `, with test pictures from ${audit.data}`];
   return [
     `Measured by an audit${origin.filter(Boolean).join("")}. It attacked at radius ${brief(audit.epsilon)}.`,
-    model.labels.length < model.outputs && `Not attacked, both choose among the defense's ${model.labels.length} classes.`,
+    model.labels.length < model.outputs && `Unattacked, both choose among the same ${model.labels.length} classes.`,
     audit.passed === false && "The model failed that audit.",
     audit.not_run?.length && "Some attacks could not run, so the figures under attack may be too high.",
     narrow,

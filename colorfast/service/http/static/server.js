@@ -26,8 +26,8 @@ async function exchange(url, options) {
     const isJson = response.headers.get("content-type")?.includes("json");
     return { status: response.status, answer: await (isJson ? response.json() : response.blob()) };
   } catch (error) {
-    const late = error.name === "TimeoutError";
-    throw new Error(late ? `The server gave no answer in ${PATIENCE_SECONDS} seconds.` : "The server cannot be reached.");
+    if (error.name === "TimeoutError") throw new Error(`The server gave no answer in ${PATIENCE_SECONDS} seconds.`);
+    throw new Error("The server cannot be reached.");
   }
 }
 

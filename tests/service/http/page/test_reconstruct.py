@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
-from tests.service.http.page.support import drag, settle, shown
+from tests.service.http.page.support import drag, settle, shown, upload
+from tests.support import encoded
 
 
 @pytest.fixture
@@ -56,3 +58,17 @@ def test_with_every_pixel_hidden_the_page_says_so(page):
     drag(page, "#measured", *((x, y) for y in np.linspace(0.01, 0.99, 12) for x in (0.01, 0.99, 0.01)))
     expect(page.locator("#reconstruct-status")).to_contain_text("Every pixel is hidden")
     assert not shown(page, "#reconstructed").any()
+
+
+def test_a_users_photo_goes_to_the_generator_of_any_size_in_its_own_proportions(page):
+    patches = np.random.default_rng(0).integers(256, size=(2, 8, 3), dtype=np.uint8)
+    photo = Image.fromarray(patches).resize((1024, 256), Image.Resampling.BICUBIC)
+    kept = sent(page, lambda: upload(page, encoded(photo), "#photo"))
+    expect(page.locator("#generator")).to_have_value("photo")
+    assert len(kept) == pytest.approx(0.3 * 3 * 64 * 256, rel=0.05)
+    assert np.abs(shown(page, "#reconstructed")[..., :3] - np.asarray(photo.reduce(4), float)).mean() < 5
+
+    upload(page, b"not a picture", "#photo")
+    expect(page.locator("#reconstruct-status")).to_contain_text("cannot read that file")
+    assert not shown(page, "#reconstructed").any()
+    assert max(sent(page, lambda: page.select_option("#generator", "mnist"))) < 784
