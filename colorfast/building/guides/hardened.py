@@ -43,7 +43,7 @@ class HardenedRecipe:
     """Training is planned to take no longer, from the speed of a few steps. 40, unless the epochs are given."""
     epochs: Positive | None = None
     """By default as many as there is time for, up to `most_epochs`."""
-    most_epochs: Positive = 16
+    most_epochs: Positive = 36
     side: Annotated[int, Field(ge=32)] | None = None
     """What the backbone sees: 128 pixels, or 64 for images of up to 64."""
     batch_size: Annotated[int, Field(ge=4)] | None = None

@@ -6,6 +6,7 @@ import torch
 
 from colorfast import Classifier, build, training_loop
 from colorfast.attacks.gradients import differentiable
+from colorfast.attacks.probe import least_leads
 from colorfast.audit.run import audit
 from colorfast.building import held_out
 from colorfast.building.augment import vary_photos
@@ -91,6 +92,9 @@ def test_without_flags_its_labels_are_the_same(bundle):
     classifier, rng = Classifier(bundle), np.random.default_rng(0)
     classifier.pipeline = classifier.pipeline.with_margin(1.5)
     images = (rng.uniform(0.3, 0.6, (40, 3, 1, 1)) + rng.normal(0, 0.1, (40, 3, 72, 72))).clip(0, 1)
+    clean, votes = torch.tensor(images[:8], dtype=torch.float32), differentiable(classifier.pipeline).selector.graph
+    _, attacked = least_leads(lambda tried: votes(tried)[0], clean, votes(clean)[0].argmax(1), 0.1, 3, 1)
+    images = [*images, *attacked.detach().numpy(), *rng.random((8, 3, 72, 72))]
     full, quick = classifier.classify_many(images, explain=True), classifier.classify_many(images, flags=False)
     assert {len(answer.explanation["shortlist"]) > 1 for answer in full} == {True, False}
     assert [answer.label for answer in quick] == [answer.label for answer in full]
