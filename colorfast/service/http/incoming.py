@@ -10,7 +10,7 @@ from colorfast.service.engine import metrics
 from colorfast.service.engine.call import Call
 from colorfast.service.engine.core import Engine
 from colorfast.service.engine.errors import SlowUploadError, UnavailableError
-from colorfast.service.fronts import MAX_BODY_BYTES as MAX_BODY_BYTES
+from colorfast.service.fronts import MAX_BODY_BYTES
 
 MULTIPART = "multipart/form-data"
 

@@ -12,8 +12,7 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from colorfast.errors import InvalidInputError, Schema, TooLargeError, check_field_count
-from colorfast.errors import validated as validated
+from colorfast.errors import InvalidInputError, Schema, TooLargeError, check_field_count, validated
 
 MAX_JSON_VALUES = 2**22
 """Each costs tens of bytes once parsed."""

@@ -6,15 +6,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from colorfast.answers import Explanation, Question, Ranked
 from colorfast.bundle.classifier_spec import KeyKind, Threat
+from colorfast.service.base64_files import EXAMPLE_IMAGE
 from colorfast.service.engine.core import MAX_IMAGES
 from colorfast.service.engine.policy import Withheld
 from colorfast.service.settings import Reason
 
-EXAMPLE_IMAGE = (
-    "iVBORw0KGgoAAAANSUhEUgAAABwAAAAcAQAAAABaduI5AAAAP0lEQVR42oXNoRGAMAAEwc0TgaQcJKWnlJSAjGAIAongxNrjvzKH"
-    "UIULdmEIh3BCl5dCaCKwEJWYxErcxPb5PLlpChQ0kp/eAAAAAElFTkSuQmCC"
-)
-EXAMPLE_DIGEST = "5f1d" * 16
+DIGEST = "5f1d" * 16
 
 
 class ClassifyOptions(Question):
