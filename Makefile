@@ -30,8 +30,9 @@ test-image: .venv/installed-dev
 # Pins that still fit are kept. ARGS=--upgrade moves them all.
 constraints: | $(BIN)/pip
 	$(BIN)/pip install uv
-	$(BIN)/uv pip compile pyproject.toml docker/gpu-wheels.txt --extra gpu --output-file docker/constraints.txt \
-		--python-version 3.11 --python-platform x86_64-manylinux_2_36 --no-header --no-annotate --quiet $(ARGS)
+	$(BIN)/uv pip compile pyproject.toml docker/gpu-wheels.txt --extra gpu --extra grpc --quiet $(ARGS) \
+		--output-file docker/constraints.txt --no-header --no-annotate \
+		--python-version 3.11 --python-platform x86_64-manylinux_2_36
 
 .venv/installed-gpu: EXTRAS := [gpu]
 .venv/installed-dev: EXTRAS := [dev]

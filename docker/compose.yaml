@@ -24,8 +24,9 @@ x-server: &server
 services:
   gateway:
     <<: *server
-    command: [serve, --only, classify]
-    ports: ["127.0.0.1:8000:8000"]
+    command: [serve, --only, classify, --grpc-port, "8001"]
+    # On the host, 8001 is the sidecar's.
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:8002:8001"]
 
   sidecar:
     <<: *server

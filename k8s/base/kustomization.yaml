@@ -1,4 +1,4 @@
-# docs/operating.md shows the overlay that names your image and bundles, and the two secrets to make.
+# docs/containers.md shows the overlay that names your image and bundles, and the two secrets to make.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

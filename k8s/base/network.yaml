@@ -13,7 +13,7 @@ spec:
             matchLabels: {colorfast-client: "true"}
         - namespaceSelector:
             matchLabels: {colorfast-client: "true"}
-      ports: [{port: 8000}, {port: 8001}]
+      ports: [{port: 8000}, {port: 8001}, {port: 8002}]
   egress:
     - to:
         - podSelector:

@@ -31,9 +31,10 @@ spec:
       containers:
         - name: gateway
           image: colorfast
-          args: [serve, --only, classify, --port, "8000", --threads, "2"]
+          args: [serve, --only, classify, --port, "8000", --grpc-port, "8002", --threads, "2"]
           ports:
             - {name: classify, containerPort: 8000}
+            - {name: grpc, containerPort: 8002}
           envFrom:
             - configMapRef: {name: colorfast}
           env:
@@ -121,3 +122,13 @@ spec:
   ports:
     - {name: classify, port: 8000, targetPort: classify}
     - {name: reconstruct, port: 8001, targetPort: reconstruct}
+---
+# gRPC clients expect port 8001, which in the pod and in the Service above is the sidecar's.
+apiVersion: v1
+kind: Service
+metadata:
+  name: colorfast-grpc
+spec:
+  selector: {app.kubernetes.io/name: colorfast}
+  ports:
+    - {name: grpc, port: 8001, targetPort: grpc, appProtocol: kubernetes.io/h2c}

@@ -11,8 +11,10 @@ import subprocess
 from contextlib import suppress
 
 import httpx
+import numpy as np
 import psutil
 import pytest
+import tritonclient.grpc as triton
 from packaging.utils import canonicalize_name
 
 from tests.service.rig import IMAGES, MEASURED, ROOT, refuses_connections
@@ -80,6 +82,7 @@ def test_it_does_not_start_open_to_the_network(container):
 def test_it_serves_as_its_user_and_stops_cleanly(container, answers):
     config, port, key = container.config, free_port(), secrets.token_hex()
     variables = {"COLORFAST_HOST": "127.0.0.1", "COLORFAST_PORT": port, "COLORFAST_API_KEYS": f"test:{key}"}
+    variables["COLORFAST_GRPC_PORT"] = grpc_port = free_port()
 
     def healthy():
         check = container.command(*config["Healthcheck"]["Test"][1:], **variables)
@@ -94,6 +97,10 @@ def test_it_serves_as_its_user_and_stops_cleanly(container, answers):
             wait_until(lambda: outer.poll() is not None or not refuses_connections(port), 120)
             assert healthy()
             assert client.post("/classify", content=IMAGES[0]).json() == answers[0]
+            with triton.InferenceServerClient(f"127.0.0.1:{grpc_port}") as stub:
+                files = triton.InferInput("images", [1], "BYTES").set_data_from_numpy(np.array(IMAGES[:1], object))
+                found = stub.infer("mnist", [files], headers={"x-api-key": key}).as_numpy("class_id")
+            assert found.tolist() == [answers[0]["class_id"]]
             assert client.post("/reconstruct", json=MEASURED).is_success
             assert [client.get(path).status_code for path in ("/", "/docs")] == [200, 200]
             server = next(each for each in outer.children(recursive=True) if "buildah" not in each.cmdline()[0])

@@ -14,6 +14,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from tritonclient.grpc import InferenceServerClient
 
 from tests.service.rig import IMAGES, MEASURED, ROOT, Redis, image_variables, instruction, metric, output_of, program
 from tests.support import Server, environment, free_port, run
@@ -68,6 +69,9 @@ def test_the_stack_publishes_on_loopback_and_its_parts_find_each_other(services)
     assert all(
         Path(volume["source"]).is_dir() for service in services.values() for volume in service.get("volumes", [])
     )
+    published = [port["published"] for service in services.values() for port in service.get("ports", [])]
+    assert len(set(published)) == len(published)
+    assert [str(port["target"]) for port in services["gateway"]["ports"]] == instruction("cpu", "EXPOSE").split()
     inner = {name: f"{name}:{service['ports'][0]['target']}" for name, service in services.items() if name != "redis"}
     (job,) = yaml.safe_load((DOCKER / "prometheus/prometheus.yml").read_text())["scrape_configs"]
     assert job["static_configs"] == [
@@ -83,15 +87,18 @@ def test_the_stack_publishes_on_loopback_and_its_parts_find_each_other(services)
 
 def test_the_stacks_commands_serve(services, tmp_path, answers):
     with Redis(tmp_path, *services["redis"]["command"][1:]) as store, ExitStack() as stack:
+        grpc_port = free_port()
 
         def start(service):
             variables = image_variables("cpu") | service["environment"] | {"COLORFAST_HOST": "127.0.0.1"}
             variables["COLORFAST_REDIS"] = variables["COLORFAST_REDIS"].replace("redis:6379", f"127.0.0.1:{store.port}")
             assert service["command"][0] == "serve"
-            return stack.enter_context(Server(tmp_path, *service["command"][1:], **variables))
+            arguments = [grpc_port if each == "8001" else each for each in service["command"][1:]]
+            return stack.enter_context(Server(tmp_path, *arguments, **variables))
 
         gateway, sidecar = start(services["gateway"]), start(services["sidecar"])
         assert gateway.post("/classify", content=IMAGES[0]).json() == answers[0]
+        assert stack.enter_context(InferenceServerClient(f"127.0.0.1:{grpc_port}")).is_model_ready("mnist")
         assert "classification" in sidecar.post("/reconstruct?classify=true", json=MEASURED).json()
         assert gateway.get("/metrics", headers={"host": "gateway:8000"}).is_success
         assert gateway.post("/reconstruct", json=MEASURED).status_code == 404

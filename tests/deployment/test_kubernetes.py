@@ -3,6 +3,7 @@
 import re
 import shutil
 from contextlib import ExitStack
+from itertools import pairwise
 
 import kubernetes_validate
 import pytest
@@ -11,7 +12,7 @@ import yaml
 from colorfast.bundle.storage import built_in_path
 from colorfast.service.settings import Settings
 from tests.service.rig import IMAGES, MEASURED, ROOT, Redis, image_variables, metric, output_of, program
-from tests.support import Server, run, wait_until
+from tests.support import Server, free_port, run, wait_until
 
 OLDEST = "1.30"
 
@@ -28,9 +29,9 @@ def pod(objects, name="colorfast"):
 
 @pytest.fixture(scope="module")
 def builds(tmp_path_factory):
-    """The two shipped folders, the overlay that docs/operating.md shows, and that without the sidecar."""
+    """The two shipped folders, the overlay that docs/containers.md shows, and that without the sidecar."""
     root = shutil.copytree(ROOT / "k8s", tmp_path_factory.mktemp("manifests") / "k8s")
-    (overlay,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)
+    (overlay,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/containers.md").read_text(), re.DOTALL)
     for name, text in {
         "mine": overlay,
         "alone": overlay.replace("../base", "../gpu") + "components: [../no-sidecar]",
@@ -53,18 +54,22 @@ def test_names_ports_and_selectors_agree(builds, name):
     objects = builds[name]
     for part in ("colorfast", "colorfast-redis"):
         labels = objects["Deployment", part]["spec"]["template"]["metadata"]["labels"]
-        policy, service = (objects[kind, part]["spec"] for kind in ("NetworkPolicy", "Service"))
-        assert service["selector"] == policy["podSelector"]["matchLabels"] == labels
+        policy = objects["NetworkPolicy", part]["spec"]
+        assert policy["podSelector"]["matchLabels"] == labels
+        services = [item["spec"] for (kind, _), item in objects.items() if kind == "Service"]
+        served = [port for service in services if service["selector"] == labels for port in service["ports"]]
         ports = {
             port["name"]: port["containerPort"] for box in pod(objects, part)["containers"] for port in box["ports"]
         }
-        assert {port["targetPort"] for port in service["ports"]} == set(ports)
+        assert {port["targetPort"] for port in served} == set(ports)
+        assert len(set(ports.values())) == len(ports), "the containers of a pod share their ports"
         assert set(ports.values()) <= {port["port"] for port in policy["ingress"][0]["ports"]}
     containers = pod(objects)["containers"]
     scaled = objects["HorizontalPodAutoscaler", "colorfast"]["spec"]["metrics"]
     assert [entry["containerResource"]["container"] for entry in scaled] == [box["name"] for box in containers]
     for box in containers:
-        assert box["args"][box["args"].index("--port") + 1] == str(box["ports"][0]["containerPort"])
+        given = [int(value) for option, value in pairwise(box["args"]) if option in ("--port", "--grpc-port")]
+        assert given == [port["containerPort"] for port in box["ports"]]
 
 
 def test_the_pod_outlasts_a_drain_and_gets_no_variables_from_its_service(builds):
@@ -101,6 +106,8 @@ def as_process(objects, container, folder, redis_port=0):
     arguments = list(map(local, container["args"]))
     if "--port" in arguments:
         del arguments[(at := arguments.index("--port")) : at + 2]
+    if "--grpc-port" in arguments:
+        arguments[arguments.index("--grpc-port") + 1] = str(free_port())
     return arguments, {name: local(value) for name, value in variables.items()}
 
 
