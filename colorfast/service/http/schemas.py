@@ -11,7 +11,7 @@ from colorfast.service.engine.core import MAX_IMAGES
 from colorfast.service.engine.policy import Withheld
 from colorfast.service.settings import Reason
 
-DIGEST = "5f1d" * 16
+EXAMPLE_DIGEST = "5f1d" * 16
 
 
 class ClassifyOptions(Question):
