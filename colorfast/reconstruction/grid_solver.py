@@ -6,6 +6,7 @@ The networks see one plane at a time: a grey image, or the brightness or one of 
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -115,17 +116,12 @@ class GridSolver:
         """The images `[count, pixels]` after each stage. Those under `refined` are the answer."""
         guessed = guess(plan, coefficients)
         generated = generate(self.encoder, self.generator, plan, coefficients, guessed, self.spec.latent_steps)
-        start, rounds = (
-            guessed if "generator" in left_out else generated,
-            self.spec.rounds * ("refined" not in left_out),
-        )
-        planes = refine(
-            self.refiner,
-            plan,
-            coefficients,
-            Progress.start(plan, coefficients, start, self.spec.state_channels),
-            rounds,
-        ).planes
+        planes = guessed if "generator" in left_out else generated
+        start = partial(Progress.start, plan, coefficients, planes, self.spec.state_channels)
+        rounds = 0 if "refined" in left_out else self.spec.rounds
+        # The refiner errs differently on an image that is upside down, so the mean of the two is better than either.
+        views = (refine(self.refiner, plan, coefficients, start(), rounds, turned).planes for turned in (False, True))
+        planes = sum(views) / 2
         evidence = Evidence(plan.basis, coefficients, plan.variance, plan.coverage)
         return {
             "guess": plan.images(guessed).clip(0, 1),
@@ -156,20 +152,26 @@ def generate(encoder: Graph, generator: Graph, plan: GridPlan, coefficients: Arr
     return planes
 
 
-def refine(refiner: Graph, plan: GridPlan, coefficients: Array, progress: Progress, rounds: int) -> Progress:
+def refine(
+    refiner: Graph, plan: GridPlan, coefficients: Array, progress: Progress, rounds: int, upside_down: bool = False
+) -> Progress:
     """Each round proposes planes, and says where it doubts them. Three steps then make them agree.
 
     The least change that agrees spreads itself over all the pixels that a measurement sees. The first two steps put it
-    where the doubt is, which is mostly at edges.
+    where the doubt is, which is mostly at edges. Only the network sees the planes `upside_down`.
     """
     xp, (_, height, width) = library_of(coefficients), plan.shape
     coverage = xp.concatenate([plan.plane_coverage()] * len(coefficients))
     # The factors bring each input to about the same size, which the network would be slow to learn.
     context = [2 * coverage**0.5 - 1, xp.zeros_like(coverage) + 2 * min(plan.noise, 1) ** 0.25]
+
+    def turned(maps: Array) -> Array:
+        return xp.flip(maps, (2, 3)) if upside_down else maps
+
     for _ in range(rounds):
         inputs = [6 * progress.planes, 40 * progress.pull, 20 * progress.correction, *context]
-        outputs, state = in_strips(refiner, _padded(xp.stack(inputs, 1), MARGIN), progress.state, margin=MARGIN)
-        change, first, second, deviation = outputs[:, :, :height, :width].swapaxes(0, 1)
+        outputs, state = in_strips(refiner, _padded(turned(xp.stack(inputs, 1)), MARGIN), progress.state, margin=MARGIN)
+        change, first, second, deviation = turned(outputs[:, :, :height, :width]).swapaxes(0, 1)
         proposal = progress.planes + (change - 0.5)
         belief = trust(plan.noise, 0.1 * deviation**2 + 1e-6)
         pull = plan.pull(proposal, coefficients)

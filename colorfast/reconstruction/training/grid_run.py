@@ -25,7 +25,7 @@ from colorfast.reconstruction.training.generator import harden
 from colorfast.reconstruction.training.grid_data import PATCH_SIDE, crops, generator_patches, load_photos
 from colorfast.reconstruction.training.grid_networks import LATENT_CHANNELS, REFINER_INPUTS, WIDTH, GridRefiner
 from colorfast.reconstruction.training.grid_problems import LARGEST_SIDE, SIDE, Problems
-from colorfast.reconstruction.training.grid_refiner import LATENT_STEPS, STEP_ROUNDS, VISITS, train_grid_refiner
+from colorfast.reconstruction.training.grid_refiner import LATENT_STEPS, train_grid_refiner
 from colorfast.reconstruction.training.hardening import Trainer
 from colorfast.reconstruction.training.networks import Autoencoder
 from colorfast.reconstruction.training.recipe import GeneratorRecipe
@@ -33,6 +33,8 @@ from colorfast.reconstruction.training.recipe import GeneratorRecipe
 log = logging.getLogger(__name__)
 
 MIN_PHOTOS = 4
+ROUNDS = 8
+"""Four more gain under 0.1 dB."""
 MAX_PATCHES = 2**14
 PIXELS_A_PATCH = 200
 """A few small photos give fewer patches."""
@@ -56,7 +58,7 @@ def train_grid_generator(dataset: Dataset, images: Path, out: Path, recipe: Gene
 
     log.info("Writing the bundle")
     export_grid(model.cpu(), refiner.cpu(), draft.folder)
-    spec = GridSpec(state_channels=WIDTH, latent_steps=LATENT_STEPS, rounds=VISITS * STEP_ROUNDS, misfit_limit=0)
+    spec = GridSpec(state_channels=WIDTH, latent_steps=LATENT_STEPS, rounds=ROUNDS, misfit_limit=0)
     count = min(sum(photo[0].size // SIDE**2 for photo in held), MAX_CHECKED)
     samples = [to_unit(crops(held, (channels, SIDE, SIDE), max(count // channels, 1))) for channels in (1, 3)]
     checked, psnr = calibrate(Reconstructor(draft.seal("generator", spec, {})), samples, recipe.seed)
