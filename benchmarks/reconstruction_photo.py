@@ -169,7 +169,8 @@ def ablate(reconstructor: Reconstructor, solver: Any, left_out: Any, operator: A
             shortened.stages(on_device(exact.plan, "cpu"), clean, left_out)["refined"].numpy(), truth
         )
     noise = ATTACK_SHARE * float(clean.square().mean().sqrt())
-    plan = on_device(reconstructor.prepare(operator, noise, truth.shape[1:]).plan, "cpu")
+    noisy = reconstructor.prepare(operator, noise, truth.shape[1:])  # Its directions need not be those of `exact`.
+    plan, clean = on_device(noisy.plan, "cpu"), torch.tensor(noisy.coefficients(operator.measure(truth)))
     attacked = worst_measurements(lambda y: solver.stages(plan, y, left_out)["refined"], clean, flat)
     return row | {"attacked": psnr(solver.stages(plan, attacked, left_out)["refined"].numpy(), truth)}
 

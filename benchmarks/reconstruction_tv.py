@@ -10,10 +10,10 @@ from colorfast.arrays import Floats
 from colorfast.reconstruction import Prepared
 from colorfast.reconstruction.audit.linear import quality
 
-STEPS = (0.01, 0.03, 0.1)
+STEPS = (0.003, 0.01, 0.03, 0.1)
 WEIGHTS = (0.125, 0.25, 0.5, 1)
 """As multiples of the noise's deviation."""
-ITERATIONS = (25, 50, 100, 200, 400)
+ITERATIONS = (12, 25, 50, 100, 200, 400)
 CLOSE = 0.05
 """In dB. Of the settings this close to the best, the quickest is taken."""
 
