@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from colorfast.audit.options import AuditOptions
 from colorfast.audit.sections import ClassifierAudit
 from colorfast.bundle.storage import Bundle, open_bundle
-from colorfast.defense.pipeline import Pipeline
+from colorfast.classifier import open_pipeline
 from colorfast.errors import InvalidInputError, explain
 from colorfast.models.device import resolve_device, select_runtime
 from colorfast.reconstruction.audit.run import audit_generator
@@ -26,7 +26,7 @@ def audit(bundle: str | Path | Bundle, images: str | Path, **options: Any) -> di
         raise InvalidInputError(explain(error)) from error
     bundle, images = bundle if isinstance(bundle, Bundle) else open_bundle(bundle), Path(images)
     if bundle.manifest.kind == "classifier":
-        found = ClassifierAudit(Pipeline(bundle, select_runtime(checked.device)), images, checked).run()
+        found = ClassifierAudit(open_pipeline(bundle, select_runtime(checked.device)), images, checked).run()
         limits = checked.model_dump(include={"min_worst_case", "min_transferred"})
         reasons = failures(found, **limits)
         found = {"gate": {"passed": not reasons, **limits, "failures": reasons}} | found

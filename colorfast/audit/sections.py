@@ -26,7 +26,6 @@ from colorfast.audit.guide_alone import guide_alone
 from colorfast.audit.options import AuditOptions
 from colorfast.audit.radii import attack_at_radii
 from colorfast.audit.sample import draw_sample
-from colorfast.classifier import open_pipeline
 from colorfast.defense.pipeline import Pipeline, Verdicts
 from colorfast.errors import UnsupportedOperatorError
 from colorfast.images.datasets import open_dataset
@@ -38,8 +37,6 @@ Row = dict[str, Any]
 
 class ClassifierAudit:
     def __init__(self, served: Pipeline, images: Path, options: AuditOptions) -> None:
-        if served.runtime.device == "cuda":
-            served = open_pipeline(served.bundle, served.runtime)
         self.served, self.spec, self.data, self.options = served, served.spec, images, options
         self.epsilon = options.epsilon or self.spec.epsilon
         given = options.model_dump(include=set(asdict(Effort())), exclude_none=True)

@@ -97,7 +97,8 @@ class Pipeline:
         self._undefended_front = self.front if self.one_front else runtime.load(bundle.file(stage_file(0)), "exact")
         self._stages = [runtime.load(bundle.file(stage_file(i + 1)), "exact") for i in range(len(spec.layers))]
         self._wcts = [runtime.load(wct_graph(layer.shape), "exact") for layer in spec.layers]
-        graph = runtime.load(bundle.file(SELECTOR_INT8 if SELECTOR_INT8 in int8 else SELECTOR), "exact")
+        selector = bundle.file(SELECTOR_INT8 if SELECTOR_INT8 in int8 else SELECTOR)
+        graph = runtime.load(selector, "float32" if spec.certifier == "none" else "exact")
         if SELECTOR_INT8 in int8 and spec.dynamic_int8:
             graph = _one_at_a_time(graph)
         self.selector = SELECTORS[spec.selector](spec, runtime, graph)

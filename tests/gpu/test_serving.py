@@ -94,6 +94,14 @@ def test_only_graphs_that_no_proof_rests_on_go_to_the_provider(double, digit_mod
     assert [settings["use_tf32"] for settings in double.sessions] == [0, 1]
 
 
+def test_a_key_goes_to_the_provider_unless_it_is_certified(pixels_bundle, double):
+    runtime = select_runtime("cuda")
+    for bundle, expected in (("mnist", [1]), (pixels_bundle, [1, 0])):
+        double.sessions.clear()
+        Classifier(bundle, runtime)
+        assert [settings["use_tf32"] for settings in double.sessions] == expected
+
+
 def test_an_operator_that_pytorch_lacks_needs_the_provider_or_the_cpu(caplog):
     graph, values = GraphBuilder("unusual"), np.array([[0.5, 2]], np.float32)
     model = graph.finish({"output": (graph.op("Atan", graph.input("values", ["batch", 2])), ["batch", 2])})
