@@ -50,7 +50,9 @@ def main() -> None:
     parser.add_argument("--images", type=Path, required=True)
     parser.add_argument("--attacked", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument("--samples", type=Path, help="write here, for each class, an image that fools only the model")
+    parser.add_argument(
+        "--samples", help="write an image a class that fools only the model to SAMPLES-attacked and SAMPLES-original"
+    )
     options = parser.parse_args()
     classifier = Classifier(options.bundle)
     epsilon = classifier.spec.epsilon
@@ -77,10 +79,12 @@ def main() -> None:
             )
     if options.samples:
         for label in np.unique(chosen_labels):
-            (folder := options.samples / classifier.labels[label]).mkdir(parents=True, exist_ok=True)
-            (folder / "0.png").write_bytes(
-                png(attacked[fooled & right & defended["suspicious"] & (chosen_labels == label)][0])
-            )
+            first = np.flatnonzero(fooled & right & defended["suspicious"] & (chosen_labels == label))[0]
+            for kind, pixels in (("attacked", attacked[first]), ("original", clean[first])):
+                (folder := Path(f"{options.samples}-{kind}", classifier.labels[label])).mkdir(
+                    parents=True, exist_ok=True
+                )
+                (folder / "0.png").write_bytes(png(pixels))
 
 
 if __name__ == "__main__":
