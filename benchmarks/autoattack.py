@@ -26,7 +26,12 @@ BATCH = 20
 class Guide(torch.nn.Module):
     def __init__(self, votes: Votes) -> None:
         super().__init__()
-        self.forward = lambda images: votes.pipeline.selector.graph(images)[0]
+        self._graph = votes.pipeline.selector.graph
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if (images := images.clone()).requires_grad:
+            images.register_hook(lambda gradient: gradient.contiguous())  # AutoAttack takes flat views of it.
+        return self._graph(images)[0]
 
 
 def main() -> None:
