@@ -33,6 +33,13 @@ class Schedule:
     """Whether a GPU may record one step and replay it."""
 
 
+def has_bfloat16(device: str) -> bool:
+    """Whether the device has instructions for it. Without them it is far slower than float32."""
+    if device == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return any(torch.cpu.get_capabilities().get(name) for name in ("amx_bf16", "avx512_bf16", "bf16"))
+
+
 def fit(
     module: nn.Module,
     loss: Loss,

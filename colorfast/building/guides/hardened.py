@@ -21,7 +21,7 @@ from colorfast.building.corpus import Corpus
 from colorfast.building.guides.hardened_network import HardenedNetwork
 from colorfast.errors import BuildError
 from colorfast.muon import Muon
-from colorfast.training_loop import Schedule, fit
+from colorfast.training_loop import Schedule, fit, has_bfloat16
 
 log = logging.getLogger(__name__)
 
@@ -81,13 +81,12 @@ class Hardening:
         self._mirrorable = torch.tensor(mirrorable, device=device)
         batch_size = recipe.batch_size or min(max(len(corpus.training) // 350, 48), 128)
         self._batch_size = min(batch_size, len(corpus.training))
-        capable = any(torch.cpu.get_capabilities().get(name) for name in ("amx_bf16", "avx512_bf16", "bf16"))
-        capable = torch.cuda.is_bf16_supported(including_emulation=False) if device == "cuda" else capable
+        fastest: Literal["bfloat16", "float32"] = "bfloat16" if has_bfloat16(device) else "float32"
         self.recipe = replace(
             recipe,
             side=recipe.side or (128 if max(corpus.shape[1:]) > 64 else 64),
             batch_size=self._batch_size,
-            precision=("bfloat16" if capable else "float32") if recipe.precision == "auto" else recipe.precision,
+            precision=fastest if recipe.precision == "auto" else recipe.precision,
         )
         torch.manual_seed(recipe.seed)
         self.network = HardenedNetwork(backbone, corpus.shape, len(corpus.classes)).to(device)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import torch
 from torch import nn
 
 from colorfast.arrays import Pixels, to_unit
@@ -29,6 +28,7 @@ from colorfast.reconstruction.training.grid_refiner import LATENT_STEPS, train_g
 from colorfast.reconstruction.training.hardening import Trainer
 from colorfast.reconstruction.training.networks import Autoencoder
 from colorfast.reconstruction.training.recipe import GeneratorRecipe
+from colorfast.training_loop import has_bfloat16
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def train_grid_generator(dataset: Dataset, images: Path, out: Path, recipe: Gene
     checksum = hashlib.sha256()
     for photo in learn:
         checksum.update(photo.tobytes())
-    data, half = {"count": len(learn), "sha256": checksum.hexdigest()}, _has_bfloat16(device)
+    data, half = {"count": len(learn), "sha256": checksum.hexdigest()}, has_bfloat16(device)
     notes: dict[str, Any] = {"images": data, "options": dataclasses.asdict(recipe), "device": device, "bfloat16": half}
     draft = Draft(out, notes, [images, *dataset.files], "generator")
     trainer = patch_trainer(learn, held, recipe.seed, device, draft.scratch)
@@ -102,9 +102,3 @@ def export_grid(model: Autoencoder, refiner: GridRefiner, folder: Path) -> None:
             for axis, side in enumerate(tensor.type.tensor_type.shape.dim[2:]):
                 side.dim_param = f"{tensor.name}_{axis}"
         onnx.save(exported, folder / name)
-
-
-def _has_bfloat16(device: str) -> bool:
-    if device == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return any(torch.cpu.get_capabilities().get(name) for name in ("amx_bf16", "avx512_bf16", "bf16"))
