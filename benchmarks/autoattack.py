@@ -26,12 +26,7 @@ BATCH = 20
 class Guide(torch.nn.Module):
     def __init__(self, votes: Votes) -> None:
         super().__init__()
-        self._graph = votes.pipeline.selector.graph
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        if (images := images.clone()).requires_grad:
-            images.register_hook(lambda gradient: gradient.contiguous())  # AutoAttack takes flat views of it.
-        return self._graph(images)[0]
+        self.forward = lambda images: votes.pipeline.selector.graph(images)[0]
 
 
 def main() -> None:
@@ -44,7 +39,7 @@ def main() -> None:
     options = parser.parse_args()
     served = Classifier(options.bundle).pipeline.with_margin(0.0)
     sample, epsilon = draw_sample(served.bundle, options.images, options.count), served.spec.epsilon
-    images, labels = to_unit(sample.pixels), sample.labels
+    images, labels = np.ascontiguousarray(to_unit(sample.pixels)), sample.labels  # AutoAttack takes flat views.
     votes, board = Votes(served, images), Scoreboard(served, images, labels, epsilon)
     for _, attack in Attacker(votes, board, board.right, Effort.plan(votes.pipeline)).selector_attacks().values():
         attack()
