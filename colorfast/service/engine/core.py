@@ -51,7 +51,7 @@ class Engine:
         cores, reachable = settings.cores, settings.reachable_cores
         runtime = select_runtime(settings.device, cores)
         if runtime.device == "cpu":
-            runtime = ServingRuntime(reachable, scratch / "tally")
+            runtime = ServingRuntime(reachable, scratch / "tally" if settings.workers > 1 else None)
         self.api_keys = Watched(settings.api_keys_file or Path(os.devnull), partial(ApiKeys, settings))
         self._shared = None
         if settings.redis:

@@ -14,14 +14,16 @@ LONE_CALLS = 8
 
 
 class ServingRuntime(OnnxRuntime):
-    """`tally` is a file through which the workers' runtimes see each other's calls."""
+    """`tally` is a file through which the workers see each other's calls, if there are several."""
 
-    def __init__(self, cores: int, tally: Path) -> None:
+    def __init__(self, cores: int, tally: Path | None) -> None:
         super().__init__(1)
         self._all_cores = OnnxRuntime(cores)
-        with tally.open("ab") as file:  # Written out, since a sparse file on a full disk kills whoever maps it.
-            file.write(bytes(max(16 - file.tell(), 0)))
-        self._tally = np.memmap(tally, np.int64, "r+", shape=2).data
+        self._tally = np.zeros(2, np.int64).data
+        if tally:
+            with tally.open("ab") as file:  # Written out, since a sparse file on a full disk kills whoever maps it.
+                file.write(bytes(max(self._tally.nbytes - file.tell(), 0)))
+            self._tally = np.memmap(tally, np.int64, "r+", shape=2).data
 
     def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program:
         single = super().load(graph, arithmetic)
