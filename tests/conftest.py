@@ -1,6 +1,9 @@
 import io
 import os
 
+# Before NumPy and PyTorch load. Their threads spin, which makes small arrays many times slower on a busy machine.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,9 +11,6 @@ from PIL import Image
 
 from colorfast.arrays import to_unit
 from tests.support import DIGITS, Server
-
-# Before PyTorch is imported. Its threads spin, which makes small tensors many times slower on a busy machine.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
