@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from pydantic import ValidationError
 
 from colorfast.answers import Answer, Explanation, Measured, Question, Ranked
 from colorfast.arrays import Doubles, Floats, Ints, to_unit
@@ -16,7 +15,7 @@ from colorfast.bundle.storage import Bundle, open_bundle
 from colorfast.defense.pipeline import Pipeline, Verdicts
 from colorfast.defense.scores import MODEL_SCORES
 from colorfast.defense.selectors.base import Selection
-from colorfast.errors import DeviceError, InvalidInputError, explain
+from colorfast.errors import DeviceError, InvalidInputError, validated
 from colorfast.images.decode import normalise
 from colorfast.images.files import read_image_file
 from colorfast.images.labels import display_name
@@ -61,10 +60,7 @@ class Classifier:
         return self.classify_many([image], **options)[0]
 
     def classify_many(self, images: Iterable[ImageSource], **options: Any) -> list[Answer]:
-        try:
-            question = Question(**options)
-        except ValidationError as error:
-            raise InvalidInputError(explain(error)) from error
+        question = validated(Question, options)
         answers, pixels = [], map(self.preprocess, images)
         while batch := list(islice(pixels, self.batch_size)):
             answers += self.answer(np.stack(batch), question)

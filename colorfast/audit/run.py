@@ -5,13 +5,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from colorfast.audit.options import AuditOptions
 from colorfast.audit.sections import ClassifierAudit
 from colorfast.bundle.storage import Bundle, open_bundle
 from colorfast.classifier import open_pipeline
-from colorfast.errors import InvalidInputError, explain
+from colorfast.errors import InvalidInputError, validated
 from colorfast.models.device import resolve_device, select_runtime
 from colorfast.reconstruction.audit.run import audit_generator
 
@@ -20,10 +18,7 @@ GENERATOR_SAMPLES = 200
 
 def audit(bundle: str | Path | Bundle, images: str | Path, **options: Any) -> dict[str, Any]:
     """Attacks `bundle` on the test part of `images`, and writes nothing. `options` are those of `AuditOptions`."""
-    try:
-        checked = AuditOptions(**options)
-    except ValidationError as error:
-        raise InvalidInputError(explain(error)) from error
+    checked = validated(AuditOptions, options)
     bundle, images = bundle if isinstance(bundle, Bundle) else open_bundle(bundle), Path(images)
     if bundle.manifest.kind == "classifier":
         found = ClassifierAudit(open_pipeline(bundle, select_runtime(checked.device)), images, checked).run()

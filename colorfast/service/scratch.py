@@ -49,5 +49,10 @@ def share_metrics(folder: Path) -> None:
     (shared := folder / "metrics").mkdir(exist_ok=True)
     os.environ[METRICS_VARIABLE] = str(shared)
     for kind, size in _METRICS_BYTES.items():
-        with (shared / f"{kind}_{os.getpid()}.db").open("ab") as file:
-            file.write(bytes(max(size - file.tell(), 0)))
+        reserve(shared / f"{kind}_{os.getpid()}.db", size)
+
+
+def reserve(path: Path, size: int) -> None:
+    """Writes the file out to that size, since a sparse one on a full disk kills whoever maps it."""
+    with path.open("ab") as file:
+        file.write(bytes(max(size - file.tell(), 0)))

@@ -8,12 +8,14 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from colorfast.errors import ColorfastError
 from colorfast.service.engine import metrics
 from colorfast.service.engine.call import LATE, Call
 from colorfast.service.engine.errors import UnavailableError
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,11 @@ class Batcher:
             if job.missing:
                 self._withdraw(call.caller, job)
 
+    async def run(self, call: Call, work: Callable[[], Result], stage: str) -> Result:
+        """One piece of work, in a batch of its own."""
+        (result,) = await self.submit(call, Task(stage, lambda works: [works[0]()], 1, stage), [work])
+        return raised(result)  # type: ignore[no-any-return]
+
     def _wake(self) -> None:
         """At the end of the event loop's turn, so that requests that came in together make one batch."""
         arrived, self._arrived = self._arrived, 0
@@ -181,6 +188,13 @@ class Batcher:
         metrics.STAGE_SECONDS.labels(first.task.stage).observe(time.monotonic() - now)
         with suppress(RuntimeError):  # The loop has closed, and nobody is waiting.
             first.future.get_loop().call_soon_threadsafe(_deliver, batch, results)
+
+
+def raised(result: Any) -> Any:
+    """`result`, unless it is an item's error."""
+    if isinstance(result, Exception):
+        raise result
+    return result
 
 
 def _run(task: Task, payloads: list[Any]) -> Sequence[Any]:

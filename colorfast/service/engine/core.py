@@ -103,8 +103,7 @@ class Engine:
         """Runs `work` off the event loop, unless it is on a body of a known, small `size`."""
         if size is not None and size <= INLINE_BYTES:
             return work()
-        (result,) = await self._intake.submit(call, Task(stage, lambda works: [works[0]()], 1, stage), [work])
-        return raised(result)  # type: ignore[no-any-return]
+        return await self._intake.run(call, work, stage)
 
     def permitted(self, model: str | None, question: Question) -> Classifier:
         """The classifier, if the operator's policy allows the question."""
@@ -155,10 +154,3 @@ class Engine:
                 count = sum(bool(answer.get(flag)) for answer in answers)
                 metrics.FLAGS.labels(name, flag.removesuffix("_epsilon")).inc(count)
         return answers
-
-
-def raised(result: Any) -> Any:
-    """`result`, unless it is an item's error."""
-    if isinstance(result, Exception):
-        raise result
-    return result

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from colorfast.models.runtime import Arithmetic, OnnxRuntime, Program
+from colorfast.service.scratch import reserve
 
 SHARED_BYTES = 4 * 2**20
 """A graph with fewer weights than this is done with a small image before a second thread has woken."""
@@ -21,8 +22,7 @@ class ServingRuntime(OnnxRuntime):
         self._all_cores = OnnxRuntime(cores)
         self._tally = np.zeros(2, np.int64).data
         if tally:
-            with tally.open("ab") as file:  # Written out, since a sparse file on a full disk kills whoever maps it.
-                file.write(bytes(max(self._tally.nbytes - file.tell(), 0)))
+            reserve(tally, self._tally.nbytes)
             self._tally = np.memmap(tally, np.int64, "r+", shape=2).data
 
     def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program:

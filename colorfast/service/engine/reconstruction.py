@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +13,7 @@ from colorfast.reconstruction import Operator, Prepared, Reconstruction, Reconst
 from colorfast.reconstruction.measurements import as_vectors
 from colorfast.reconstruction.spec import Shape
 from colorfast.service.engine import metrics
-from colorfast.service.engine.batching import Batcher, Task
+from colorfast.service.engine.batching import Batcher, Task, raised
 from colorfast.service.engine.call import Call
 from colorfast.service.engine.catalog import OPERATOR_BYTES, Catalog
 from colorfast.service.engine.door import Door, until
@@ -84,7 +83,7 @@ class Reconstructions:
         try:
             solve = partial(reconstructor.solve, prepared)
             task = Task(prepared, lambda batch: solve(np.stack(batch)), prepared.chunk, "reconstruct")
-            images: list[Reconstruction] = await self._results(call, task, problem.vectors)
+            images: list[Reconstruction] = list(map(raised, await self.queue.submit(call, task, problem.vectors)))
         finally:
             call.account.operators -= Counter([prepared])
         for image in images:
@@ -97,12 +96,4 @@ class Reconstructions:
             await until(lambda: sum(prepared.nbytes for prepared in call.account.operators) < OPERATOR_BYTES)
             self._door.admit(call.caller, call.deadline)
             prepare = partial(problem.reconstructor.prepare, problem.operator, problem.noise, problem.shape)
-            task = Task("prepare", lambda works: [works[0]()], 1, "prepare")
-            results: list[Prepared] = await self._results(call, task, [prepare])
-            return results[0]
-
-    async def _results(self, call: Call, task: Task, items: Sequence[Any]) -> list[Any]:
-        results = await self.queue.submit(call, task, items)
-        for error in (result for result in results if isinstance(result, Exception)):
-            raise error
-        return results
+            return await self.queue.run(call, prepare, "prepare")

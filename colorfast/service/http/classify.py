@@ -8,7 +8,8 @@ from fastapi import APIRouter, Request, Response
 from colorfast.errors import ColorfastError, InvalidInputError, TooLargeError
 from colorfast.images.decode import MAX_BYTES
 from colorfast.service.base64_files import base64_file
-from colorfast.service.engine.core import MAX_IMAGES, raised
+from colorfast.service.engine.batching import raised
+from colorfast.service.engine.core import MAX_IMAGES
 from colorfast.service.fronts import MAX_BODY_BYTES
 from colorfast.service.http import parsing, schemas
 from colorfast.service.http.incoming import MULTIPART, media_type, receive

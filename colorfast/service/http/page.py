@@ -11,7 +11,7 @@ from starlette.staticfiles import StaticFiles
 from colorfast.arrays import Pixels, to_picture
 from colorfast.bundle.storage import BUILT_IN
 from colorfast.images.decode import MAX_BYTES
-from colorfast.service.engine.core import raised
+from colorfast.service.engine.batching import raised
 from colorfast.service.http.incoming import receive
 from colorfast.service.http.parsing import read_options
 

@@ -24,7 +24,8 @@ from colorfast.reconstruction import (
 from colorfast.reconstruction.measurements import is_one_vector
 from colorfast.reconstruction.operators import from_document
 from colorfast.reconstruction.saving import as_npy
-from colorfast.service.engine.core import Engine, raised
+from colorfast.service.engine.batching import raised
+from colorfast.service.engine.core import Engine
 from colorfast.service.engine.reconstruction import MAX_VECTORS, Problem
 from colorfast.service.http import parsing, schemas
 from colorfast.service.http.incoming import MULTIPART, media_type, receive

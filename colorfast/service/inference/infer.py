@@ -5,8 +5,9 @@ from typing import Any
 from colorfast.answers import MAX_TOP, Question
 from colorfast.classifier import FLAGS, Classifier
 from colorfast.errors import ColorfastError, InvalidInputError
+from colorfast.service.engine.batching import raised
 from colorfast.service.engine.call import Call
-from colorfast.service.engine.core import Engine, raised
+from colorfast.service.engine.core import Engine
 from colorfast.service.inference.metadata import VERSION
 from colorfast.service.inference.outputs import Output, tabulate, wanted_outputs
 from colorfast.service.inference.tensors import InferenceRequest, read_images
