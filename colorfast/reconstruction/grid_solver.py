@@ -132,8 +132,12 @@ class GridSolver:
 
 def guess(plan: GridPlan, coefficients: Array) -> Array:
     """Smooth planes that agree with the measurements: blurring and agreeing in turn, with momentum."""
-    xp, (channels, height, width) = library_of(coefficients), plan.shape
-    planes = xp.zeros((len(coefficients) * channels, height, width), dtype=xp.float32, device=coefficients.device)
+    xp = library_of(coefficients)
+    # From the flat image that fits best. With very few measurements the steps would be slow to find its level.
+    ones = xp.ones_like(plan.coverage)
+    flat = plan.basis.analyse(ones)
+    levels = (coefficients - flat / 2) @ (plan.weights * flat) / (plan.weights @ flat**2 + 1)
+    planes = plan.planes(0.5 + levels[:, None] * ones)
     ahead = planes
     for step in range(GUESS_STEPS):
         previous, planes = planes, plan.agree(_blurred(ahead), coefficients)

@@ -1,13 +1,16 @@
 """What the networks for any size learn from: random patches of photos, measured by random operators."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from colorfast.arrays import Floats, Pixels, to_picture, to_unit
+from colorfast.arrays import Floats, Pixels, to_picture
 from colorfast.reconstruction.bases import Basis, Positions, Tiles, Tiling, Waves, hartley, walsh_hadamard
 from colorfast.reconstruction.grid_solver import GridPlan
 from colorfast.reconstruction.patterns import fourier_speeds, hadamard_speeds, mirrored, variable_density
@@ -22,6 +25,8 @@ SCALES = (1, 0.75, 0.55)
 KINDS = {"blocks": 0.58, "mask": 0.18, "fourier": 0.12, "hadamard": 0.12}
 """Blocks come most often: they hide the most from a plain guess, and leave the most to learn."""
 BLOCK_SIDES = (8, 13, 16, 21, 24, 29, 30, 31, 32, 33, 34, 35)
+SCARCE_SHARE = 0.1
+"""Of the blocks, this share gets very few measurements."""
 COLOUR_SHARE = 0.08
 NOISY_SHARE = {"blocks": 0.15, "mask": 0.4, "fourier": 0.4, "hadamard": 0.4}
 _SIGNS = np.array([-1, 1], np.float32)
@@ -40,10 +45,17 @@ class Problems:
     """`photos` are `[3, height, width]`, with no side below `LARGEST_SIDE`."""
 
     def __init__(self, photos: Sequence[Pixels], device: str) -> None:
-        scaled = (_scaled(photo, scale) for photo in photos for scale in SCALES)
-        self._photos = [photo for photo in scaled if min(photo.shape[1:]) >= LARGEST_SIDE]
-        sizes = np.array([photo.size**0.7 for photo in self._photos])
-        self._chances, self._device = sizes / sizes.sum(), device
+        pixels, sizes = bytearray(), []
+        for photo, scale in itertools.product(photos, SCALES):
+            height, width = (round(scale * side) for side in photo.shape[1:])
+            if min(height, width) >= LARGEST_SIDE:
+                pixels += to_picture(photo).resize((width, height)).tobytes()
+                sizes.append((height, width))
+        # One table of all the pixels, from which the device cuts many patches at once.
+        self._pixels = torch.frombuffer(pixels, dtype=torch.uint8).view(-1, 3).to(device)
+        self._sizes, areas = np.array(sizes), np.prod(sizes, 1)
+        self._starts, self._chances = areas.cumsum() - areas, areas**0.7 / (areas**0.7).sum()
+        self._put = partial(torch.as_tensor, device=device)
         self._rotations: dict[int, Floats] = {}
 
     def draw(self, planes: int, random: np.random.Generator) -> Problem:
@@ -54,30 +66,34 @@ class Problems:
         side = block * round(SIDE / block) if kind == "blocks" else SIDE
         shape = channels, side, side
         basis = self._blocks(block, shape, random) if kind == "blocks" else _selection(kind, shape, random)
-        images = np.stack([self._patch(shape, random).ravel() for _ in range(max(planes // channels, 1))])
-        coefficients = basis.analyse(images)
         deviation = _log_uniform(0.004, 0.2, random) * (random.random() < NOISY_SHARE[kind])
         spread = max(random.uniform(-2, 1), 0) if kind == "blocks" else 0
-        deviations = deviation * np.exp(spread * random.standard_normal(coefficients.shape[1]))
-        coefficients = coefficients + deviations * random.standard_normal(coefficients.shape)
-        plan = GridPlan.of(basis, (deviations**2).astype(np.float32), shape)
-        problem = Problem(plan, coefficients.astype(np.float32), plan.planes(images))
-        return converted(problem, lambda array: torch.as_tensor(array, device=self._device))
+        rank = basis.analyse(np.zeros(math.prod(shape), np.float32)).size
+        deviations = (deviation * np.exp(spread * random.standard_normal(rank))).astype(np.float32)
+        plan = converted(GridPlan.of(basis, deviations**2, shape), self._put)
+        images = self._patches(max(planes // channels, 1), shape, random).flatten(1)
+        noise = self._put(deviations * random.standard_normal((len(images), rank), np.float32))
+        return Problem(plan, plan.basis.analyse(images) + noise, plan.planes(images))
 
-    def _patch(self, shape: Shape, random: np.random.Generator) -> Floats:
-        """The busier of two, since a flat patch teaches little, in any orientation and with its contrast changed."""
-        patch = max((self._crop(shape[1], random) for _ in range(2)), key=lambda crop: np.diff(crop[1]).std())
-        patch = np.rot90(patch[:, :: random.choice([-1, 1])], int(random.integers(4)), (1, 2))
-        if shape[0] == 1:
-            patch = np.tensordot(_LUMA if random.random() < 0.6 else np.eye(3)[random.integers(3)], patch, 1)
-        contrast = random.uniform(0.7, 1.25) * random.choice([1, 1, -1])
-        result: Floats = (0.5 + contrast * (patch - 0.5)).clip(0, 1).astype(np.float32)
-        return result
+    def _patches(self, count: int, shape: Shape, random: np.random.Generator) -> Tensor:
+        """Each is the busier of two, since a flat patch teaches little, and has its contrast changed."""
+        first, second = (self._crops(count, shape[1], random) for _ in range(2))
+        busier = first[..., 1].diff().std((1, 2)) > second[..., 1].diff().std((1, 2))
+        grey = np.where(random.random((count, 1)) < 0.6, _LUMA, np.eye(3)[random.integers(3, size=count)])
+        contrast = random.uniform(0.7, 1.25, count) * random.choice([1, 1, -1], count)
+        mixes = (contrast[:, None, None] * (grey[:, None] if shape[0] == 1 else np.eye(3))).astype(np.float32)
+        patches = first.where(busier[:, None, None, None], second).flatten(1, 2).mT - 0.5
+        return (0.5 + self._put(mixes) @ patches).clamp(0, 1)
 
-    def _crop(self, side: int, random: np.random.Generator) -> Floats:
-        photo = self._photos[random.choice(len(self._photos), p=self._chances)]
-        top, left = (random.integers(length - side + 1) for length in photo.shape[1:])
-        return to_unit(photo[:, top : top + side, left : left + side])
+    def _crops(self, count: int, side: int, random: np.random.Generator) -> Tensor:
+        """`[count, side, side, 3]`, in any of the eight orientations."""
+        photos = random.choice(len(self._sizes), count, p=self._chances)
+        sizes = self._sizes[photos]
+        strides = np.stack([sizes[:, 1], np.ones(count, int)], 1)
+        corners = self._starts[photos] + (random.integers(sizes - side + 1) * strides).sum(1)
+        steps = np.where(random.random((count, 2, 1)) < 0.5, np.arange(side), np.arange(side)[::-1])
+        offsets = self._put(random.permuted(strides, axis=1)[..., None] * steps)
+        return self._pixels[self._put(corners)[:, None, None] + offsets[:, 0, :, None] + offsets[:, 1, None]] / 255
 
     def _blocks(self, block: int, shape: Shape, random: np.random.Generator) -> Tiles:
         """Random rows of one rotation with random signs, which is far quicker than a new rotation."""
@@ -85,7 +101,8 @@ class Problems:
         if block not in self._rotations:
             normal = np.random.default_rng(block).standard_normal((size, size))
             self._rotations[block] = np.linalg.qr(normal).Q.astype(np.float32)
-        rank = max(round(size * _log_uniform(0.06, 0.62, random)), 1)
+        shares = (0.008, 0.06) if random.random() < SCARCE_SHARE else (0.06, 0.62)
+        rank = max(round(size * _log_uniform(*shares, random)), 1)
         rows = self._rotations[block][random.permutation(size)[:rank]] * random.choice(_SIGNS, size)
         count = shape[1] // block
         return Tiles(((Tiling(0, 0, (count, count), rows.reshape(rank, block, block)),),), shape)
@@ -109,8 +126,3 @@ def _selection(kind: str, shape: Shape, random: np.random.Generator) -> Basis:
 
 def _log_uniform(low: float, high: float, random: np.random.Generator) -> float:
     return float(low * (high / low) ** random.random())
-
-
-def _scaled(photo: Pixels, scale: float) -> Pixels:
-    _, height, width = photo.shape
-    return np.asarray(to_picture(photo).resize((round(scale * width), round(scale * height)))).transpose(2, 0, 1)

@@ -23,8 +23,8 @@ from colorfast.training_loop import Schedule, fit
 LATENT_STEPS = 2
 STEP_ROUNDS = 4
 VISITS = 3
-PLANES = 6
-"""In one step."""
+PLANES = {"cpu": 6, "cuda": 96}
+"""In one step. A GPU waits on Python, so many cost it no more than a few."""
 POOL = 8
 EPOCH_STEPS = 10 * VISITS * POOL
 WITHOUT_GENERATOR = 0.25
@@ -56,7 +56,7 @@ def train_grid_refiner(
 
     @torch.no_grad()
     def begin(random: np.random.Generator) -> tuple[Problem, Progress]:
-        problem = problems.draw(PLANES, random)
+        problem = problems.draw(PLANES[device.type], random)
         plan, coefficients = problem.plan, problem.coefficients
         latent_steps = LATENT_STEPS * (random.random() > WITHOUT_GENERATOR)
         planes = generate(encoder, generator, plan, coefficients, guess(plan, coefficients), latent_steps)
