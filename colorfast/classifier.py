@@ -143,7 +143,7 @@ class Classifier:
             Explanation(
                 model_label=self.labels[model_ids[row]],
                 shortlist=[self.labels[class_id] for class_id in pipeline.classes[listed]],
-                suspicious=measured(found.disagreement[row], spec.suspicious_above),
+                suspicious=measured(found.suspicion[row], spec.suspicious_above),
                 unfamiliar=measured(found.distance[row], spec.unfamiliar_above),
                 outside_references=measured(found.outside[row], spec.outside_above),
                 faint=measured(1 - float(found.contrast[row]), 1 - spec.faint_below),

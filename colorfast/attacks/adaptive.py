@@ -127,10 +127,17 @@ class Attacker:
     def jointly(self, rivals: int, *, unflagged: bool = False) -> None:
         """Brings a rival onto the shortlist, or nearest, while making it the protected model's choice.
 
-        With `unflagged` it also keeps near a reference, and goes on until a wrong answer has raised no flag.
+        With `unflagged` it also keeps near a reference, adds no grain, and goes on until a wrong answer has no flag.
         """
 
+        def allowed(rows: Tensor | Ints, images: Tensor) -> Tensor:
+            return _without_grain(images, clean[rows]) if unflagged and self._spec.usual_grain else images
+
+        def start(rows: Ints, box: Box) -> Tensor:
+            return allowed(rows, self.closest[rows]).clamp(box.low, box.high)
+
         def objective(rival: Tensor, rows: Tensor, images: Tensor) -> Tensor:
+            images = allowed(rows, images)
             votes, embeddings = self.votes.with_gradients(images, SHARP)
             score = (lead(votes, rival[rows]) + self._spec.margin) / self._vote_scale
             preferred = lead(self._pipeline.logits(images), self._classes[rival[rows]])
@@ -141,14 +148,14 @@ class Attacker:
                 score = score - (squared / max(self._spec.unfamiliar_above**2, 1e-12) - 0.95).relu()
             return score
 
-        board, first = self.board, self._first(self.effort.through_model)
+        board, first, clean = self.board, self._first(self.effort.through_model), self._put(self.board.images)
         besides, done = (board.labels, board.slipped) if unflagged else (board.clean.class_ids, board.changed)
         chosen = (self.contested | ~board.right) & first if unflagged else self.contested
         # The model has no say on the other images, unless their references are unproven or it is cheap to make sure.
         chosen = self.targets & (chosen | (first & (first.all() or not all(self._spec.proven))))
         for rival in self._rivals(self.closest_votes, rivals, besides):
             steps = self.effort.model_steps
-            self._climb(partial(objective, rival), lambda rows, _: self.closest[rows], chosen & ~done, steps, done)
+            self._climb(partial(objective, rival), start, chosen & ~done, steps, done)
 
     @property
     def _whitening_steps(self) -> int:
@@ -222,3 +229,9 @@ class Attacker:
         if judged.any():
             self.board.submit_hopeful(chosen[judged].cpu().numpy(), images[judged].cpu().numpy())
         return torch.tensor(done[chosen.cpu().numpy()], device=images.device)
+
+
+def _without_grain(images: Tensor, clean: Tensor) -> Tensor:
+    """With the same change to both of each pair of rows, which `flags.grain` cannot see. So is its gradient."""
+    change = functional.avg_pool2d(images - clean, (2, 1), ceil_mode=True)
+    return clean + change.repeat_interleave(2, 2)[:, :, : images.shape[2]]

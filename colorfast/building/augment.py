@@ -12,11 +12,11 @@ def jitter(images: Tensor) -> Tensor:
     return _for_half(images, _sample(images, _affine_grid(images, 1, shift=0.14, skew=0), "nearest"))
 
 
-def vary_photos(images: Tensor, mirrorable: Tensor) -> Tensor:
-    """Moves every image as `jitter` does, varies contrast and brightness, and mirrors half of the `mirrorable`."""
-    gain, offset, coin = torch.rand(3, len(images), 1, 1, 1, device=images.device) * 2 - 1
+def vary_photos(images: Tensor, mirrored: Tensor) -> Tensor:
+    """Moves every image as `jitter` does, varies contrast and brightness, and mirrors those that are to be."""
+    gain, offset = torch.rand(2, len(images), 1, 1, 1, device=images.device) * 2 - 1
     grid = _affine_grid(images, 1, shift=0.14, skew=0)
-    grid[:, :1] *= 1 - 2 * ((coin > 0) & mirrorable[:, None, None, None])
+    grid[:, :1] *= 1 - 2 * mirrored[:, None, None, None]
     return torch.clamp((_sample(images, grid, "nearest") - 0.5) * (1 + 0.2 * gain) + 0.5 + 0.05 * offset, 0, 1)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from dataclasses import asdict
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,14 @@ import onnx
 
 from colorfast.arrays import Bools, Floats
 from colorfast.building import alternatives, checks, int8
-from colorfast.building.calibration import MARGINS, calibrate_scores, choose_margin, flag_thresholds, margin_figures
+from colorfast.building.calibration import (
+    MARGINS,
+    calibrate_scores,
+    choose_margin,
+    flag_thresholds,
+    margin_figures,
+    usual_grain,
+)
 from colorfast.building.corpus import Corpus
 from colorfast.building.gpu_check import checked_runtime
 from colorfast.building.held_out import HeldOut
@@ -35,6 +43,7 @@ from colorfast.bundle.classifier_spec import (
 from colorfast.bundle.draft import Draft
 from colorfast.bundle.storage import Bundle, file_checksum
 from colorfast.defense.certificates.guide import IntervalCertifier
+from colorfast.defense.flags import grain
 from colorfast.defense.pipeline import Pipeline, Verdicts
 from colorfast.errors import BuildError, UnsupportedOperatorError
 from colorfast.images.datasets import Dataset, open_dataset
@@ -48,6 +57,10 @@ from colorfast.reference_index.search import IndexData, ReferenceIndex, recall
 log = logging.getLogger(__name__)
 
 MIRRORED_IMAGES = 4
+BY_HEART = 0.995
+"""A photo model that gets this share of the held-out images right is taken to have been trained on them."""
+LEAST_DISGUISED = 0.8
+"""A model that gets less of the varied copies right cannot bear the changes, so those say nothing of it."""
 
 
 def build(model: ModelSource, images: str | Path, out: str | Path, **options: Any) -> Bundle:
@@ -111,8 +124,7 @@ class _Build:
         """Returns the model's held-out logits for the corpus's classes. Whatever can fail comes before training."""
         corpus, runtime = self.corpus, self.runtime
         stages = self._add_stages()
-        features = self.held_out.features(self.folder / stage_file(0), runtime)
-        logits = self.held_out.map(lambda rows: self._logits(stages[1:], features[rows]), "Checking the model")
+        logits = self._held_out_logits(self.held_out, stages)
         self._check_plausible(logits)
         del self.source  # A copy of the whole model.
         references, logits = self._references(stages), logits[:, corpus.classes]
@@ -122,14 +134,17 @@ class _Build:
             self.cuts = self.model.last_vector
             references = self._references(stages := self._add_stages())
 
-        def mirrorable() -> Bools:
-            """A class whose mirror images the model calls something else, such as a left arrow, is never mirrored."""
-            positions = corpus.first_of_each_class(corpus.held_out, MIRRORED_IMAGES)
-            mirrored = [self._logits(stages, batch[..., ::-1].copy()) for batch in corpus.batches(positions)]
-            places = corpus.places[positions]
-            right = np.concatenate(mirrored)[:, corpus.classes].argmax(1) == places
-            return np.bincount(places, right) > np.bincount(places) / 2
-
+        mirrorable = cache(partial(self._mirrorable, stages))
+        if self.plan.photos and self.held_out.accuracy(logits) >= BY_HEART:
+            disguised = self.held_out.disguised(mirrorable())
+            varied = self._held_out_logits(disguised, stages)[:, corpus.classes]
+            if disguised.accuracy(varied) >= LEAST_DISGUISED:
+                log.info(
+                    "The model is all but perfect on the held-out images, so it was probably trained on them. "
+                    "It is judged on mirrored and moved copies, of which it gets %.1f%% right.",
+                    100 * disguised.accuracy(varied),
+                )
+                self.held_out, logits = disguised, varied
         maker = SelectorMaker(self.plan, self.options, corpus, runtime.device, self.scratch, self.draft.out, mirrorable)
         onnx.save(selector := maker.make(self.model), self.folder / SELECTOR)
         self.recipe |= {"guide_recipe": recipe_of(selector), "unreadable_images": corpus.unreadable}
@@ -147,6 +162,19 @@ class _Build:
         for stage in stages:
             (values,) = stage(values)
         return self.runtime.numpy(values)
+
+    def _held_out_logits(self, held_out: HeldOut, stages: list[Program]) -> Any:
+        features = held_out.features(self.folder / stage_file(0), self.runtime)
+        return held_out.map(lambda rows: self._logits(stages[1:], features[rows]), "Checking the model")
+
+    def _mirrorable(self, stages: list[Program]) -> Bools:
+        """A class whose mirror images the model calls something else, such as a left arrow, is never mirrored."""
+        corpus = self.corpus
+        positions = corpus.first_of_each_class(corpus.held_out, MIRRORED_IMAGES)
+        mirrored = [self._logits(stages, batch[..., ::-1].copy()) for batch in corpus.batches(positions)]
+        places = corpus.places[positions]
+        right = np.concatenate(mirrored)[:, corpus.classes].argmax(1) == places
+        return np.bincount(places, right) > np.bincount(places) / 2
 
     def _check_plausible(self, logits: Floats) -> None:
         accuracy = _percent(logits.argmax(1) == self.held_out.labels)
@@ -190,7 +218,7 @@ class _Build:
             log.info("The search is approximate, with a recall of %.1f%%", 100 * self.recipe["search_recall"])
 
     def _spec(self, references: References, logits: Floats) -> ClassifierSpec:
-        plan, classes, certifier = self.plan, self.corpus.classes, None
+        plan, classes, held_out, certifier = self.plan, self.corpus.classes, self.held_out, None
         proven = [bool(references.proven[references.places == place].all()) for place in range(len(classes))]
         if plan.trained_through_bounds:
             try:
@@ -211,6 +239,9 @@ class _Build:
             flat_gradients=plan.trained_through_bounds,
             dynamic_int8=plan.int8 == "dynamic",
             model_scores=self.model_scores,
+            usual_grain=usual_grain(held_out.map(lambda rows: grain(held_out.images(rows)), "Measuring"))
+            if plan.photos
+            else None,
             threat=self.options.threat,
             epsilon=plan.epsilon,
             margin=self._margin(certifier, logits) if plan.selector == "guide" else 0.0,
@@ -228,7 +259,7 @@ class _Build:
                 log.warning("The guide cannot be attacked, so no margin is measured: %s", error)
                 return given or 0.0
             # Robustness fades slowly as the margin grows, where certificates would vanish, so it may be widened.
-            least_clean = np.mean(logits.argmax(1) == held_out.places) - self.options.max_accuracy_loss / 100
+            least_clean = held_out.accuracy(logits) - self.options.max_accuracy_loss / 100
         table = [margin_figures(votes, logits, held_out.places, leads, each) for each in sorted({*MARGINS, given or 0})]
         margin = choose_margin(table, self.plan.margin_cost, least_clean) if given is None else given
         log_margins(table, margin, "certified" if certifier else "attacked")
@@ -261,7 +292,7 @@ class _Build:
         (served, found), places = self._measure(spec, self.runtime), self.held_out.places
         right = found.class_ids == self.held_out.labels
         hits = logits.argmax(1) == places, right, right & found.certified
-        held, not_run = self.held_out.gate(served, found)
+        tried, held, not_run = self.held_out.gate(served)
         for reason in not_run:
             log.warning("Some attacks were not run, so only certified answers count as robust: %s", reason)
         classes = [
@@ -274,7 +305,7 @@ class _Build:
             for place, output in enumerate(self.corpus.classes)
         ]
         undefended, defended, certified = map(_percent, hits)
-        before, after = _percent(right[: len(held)]), _percent(held)
+        before, after = _percent(tried), _percent(held)
         return checks.HeldOutFigures(len(right), undefended, defended, certified, len(held), before, after, classes)
 
 

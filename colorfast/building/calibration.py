@@ -16,6 +16,8 @@ MARGINS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 1.0,
 FALSE_ALARMS = 0.02
 FAINT_QUANTILE, FAINT_SHARE = 0.002, 0.75
 """An image is faint with under this share of the contrast that all but that share of the build's images have."""
+GRAIN_QUANTILE, LEAST_GRAIN = 0.95, 0.5 / 255
+"""The least is what rounding to 8 bits leaves."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,15 @@ def alarm_threshold(scores: Floats, share: float = FALSE_ALARMS) -> float:
     return float(np.nan_to_num(np.sort(scores)[len(scores) - 1 - allowed]))
 
 
+def usual_grain(grains: Floats) -> float:
+    return max(float(np.quantile(grains, GRAIN_QUANTILE)), LEAST_GRAIN)
+
+
 def flag_thresholds(found: Verdicts, false_suspicion: float) -> dict[str, float]:
     """Fields of the spec. A faint image uses up one of `unfamiliar`'s false alarms."""
     faint_below = FAINT_SHARE * float(np.quantile(found.contrast, FAINT_QUANTILE, method="lower"))
     return {
-        "suspicious_above": alarm_threshold(found.disagreement, false_suspicion),
+        "suspicious_above": alarm_threshold(found.suspicion, false_suspicion),
         "unfamiliar_above": alarm_threshold(np.where(found.contrast < faint_below, np.inf, found.distance)),
         "faint_below": faint_below,
         "outside_above": alarm_threshold(found.outside),

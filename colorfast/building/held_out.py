@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from colorfast.arrays import Bools, Floats, Ints, to_unit
@@ -15,6 +16,7 @@ from colorfast.attacks.gradients import differentiable
 from colorfast.attacks.probe import least_leads
 from colorfast.attacks.scoreboard import SELECTOR_VALUES, Scoreboard, chunks
 from colorfast.attacks.votes import Votes
+from colorfast.building.augment import vary_photos
 from colorfast.building.corpus import Corpus
 from colorfast.building.scratch import Scratch
 from colorfast.bundle.storage import file_checksum
@@ -27,12 +29,24 @@ PROBED_IMAGES, PROBE_STEPS, PROBE_RIVALS = 250, 8, 2
 
 
 class HeldOut:
-    def __init__(self, corpus: Corpus, scratch: Scratch) -> None:
-        self._corpus, self._scratch = corpus, scratch
+    def __init__(self, corpus: Corpus, scratch: Scratch, mirrored: Bools | None = None) -> None:
+        self._corpus, self._scratch, self._mirrored = corpus, scratch, mirrored
         self.labels, self.places = corpus.labels[corpus.held_out], corpus.places[corpus.held_out]
 
     def images(self, rows: Ints | slice) -> Floats:
         return to_unit(self._corpus.pixels(self._corpus.held_out[rows]))
+
+    def disguised(self, mirrorable: Bools) -> "HeldOut":
+        """The same, but the protected model is shown varied copies, which it cannot have learned by heart."""
+        scratch = Scratch(self._scratch.folder("disguised", mirrorable.tolist()))
+        return HeldOut(self._corpus, scratch, mirrorable[self.places])
+
+    def _shown_to_model(self, rows: slice) -> Floats:
+        if self._mirrored is None:
+            return self.images(rows)
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(rows.start)
+            return vary_photos(torch.tensor(self.images(rows)), torch.tensor(self._mirrored[rows])).numpy()
 
     def _batches(self, description: str) -> Iterator[slice]:
         size = self._corpus.batch_size
@@ -48,13 +62,17 @@ class HeldOut:
         def write(path: Path) -> None:
             program, stored = runtime.load(front, "fast"), None
             for rows in self._batches("Running the model"):
-                part = runtime.numpy(program(self.images(rows))[0])
+                part = runtime.numpy(program(self._shown_to_model(rows))[0])
                 if stored is None:
                     stored = np.lib.format.open_memmap(path, "w+", np.float32, (len(self.labels), *part.shape[1:]))
                 stored[rows] = part
 
         path = self._scratch.file("features.npy", (file_checksum(front), runtime.device), write)
         return np.asarray(np.load(path, mmap_mode="r"))
+
+    def accuracy(self, logits: Floats) -> float:
+        """`logits` are for the corpus's classes."""
+        return float(np.mean(logits.argmax(1) == self.places))
 
     def verdicts(self, pipeline: Pipeline, features: Floats) -> Verdicts:
         """`features` are those of the pipeline's front."""
@@ -104,22 +122,23 @@ class HeldOut:
         found = self._scratch.arrays("attacked", (file_checksum(guide), epsilon), compute)
         return found["leads"], found["images"]
 
-    def gate(self, served: Pipeline, clean: Verdicts) -> tuple[Bools, list[str]]:
-        """Which of the first images stay right under a brief audit, and why any of its attacks could not run."""
+    def gate(self, served: Pipeline) -> tuple[Bools, Bools, list[str]]:
+        """Which of the first images are right before and after a brief audit, and why any attack could not run."""
 
         def compute() -> dict[str, Any]:
             effort = Effort.plan(differentiable(served)).brief()
             images, labels = self.images(slice(effort.attacked)), self.labels[: effort.attacked]
-            board = Scoreboard(served, images, labels, served.spec.epsilon, clean.first(len(images)))
+            board = Scoreboard(served, images, labels, served.spec.epsilon)
             not_run = attack_briefly(Votes(served, images), board, effort)
             # An attack that did not run must not make a bundle look better.
             return {
+                "right": board.right,
                 "held": board.held & (board.clean.certified | (not not_run)),
                 "not_run": sorted({*not_run.values()}),
             }
 
         found = self._scratch.arrays("gate", _identity(served), compute)
-        return found["held"], found["not_run"].tolist()
+        return found["right"], found["held"], found["not_run"].tolist()
 
 
 def _identity(pipeline: Pipeline) -> Any:

@@ -34,6 +34,8 @@ class Plan:
     margin_cost: float = 0.0
     """The share of held-out images that a margin may give away to an attacker."""
     false_suspicion: float = 0.02
+    photos: bool = False
+    """Whether the images have little grain of their own, and keep their class when they are moved a little."""
     least_kept: float = 0.5
     """The share of its accuracy that a white-box bundle must keep under the gate's attacks."""
 
@@ -51,6 +53,7 @@ _PLANS = {
         references=20,
         margin_cost=0.08,
         false_suspicion=0.05,
+        photos=True,
         # The best published networks keep little more than half on small photos.
         least_kept=0.25,
     ),

@@ -64,6 +64,8 @@ class ClassifierSpec(BaseModel):
     margin: float = 0.0
     int8_undefended: bool = False
     """Whether the int8 front is so faithful that undefended answers may use it too."""
+    usual_grain: float | None = None
+    """In an image with more grain than this, a disagreement counts for more."""
     suspicious_above: float = 0.0
     unfamiliar_above: float = 0.0
     faint_below: float = 0.0

@@ -6,6 +6,7 @@ from colorfast.arrays import Floats, Ints
 
 CONTRAST_PIXELS = 4096
 CONTRAST_TAIL = 0.005
+GRAIN_POWER, MOST_GRAIN = 4, 2.5
 
 
 def guide_disagreement(votes: Floats, logits: Floats, classes: Ints, class_ids: Ints) -> Floats:
@@ -29,6 +30,23 @@ def mutual_disagreement(votes: Floats, logits: Floats, classes: Ints, class_ids:
 
 
 DISAGREEMENTS = {"guide": guide_disagreement, "model": model_disagreement, "both": mutual_disagreement}
+
+
+def grain(images: Floats) -> Floats:
+    """The mean size of the chequer pattern in each 2 × 2 pixels, and for a colour image of its tints alone.
+
+    Cameras and JPEG leave next to none in the tints. An attack moves each value of each pixel on its own.
+    """
+    rows = images[:, :, :-1:2] - images[:, :, 1::2]
+    chequers = rows[..., :-1:2] - rows[..., 1::2]
+    if images.shape[1] > 1:
+        chequers -= chequers.mean(1, keepdims=True)
+    return np.asarray(np.abs(chequers).sum((1, 2, 3)) / max(chequers[0].size, 1))
+
+
+def grain_factor(images: Floats, usual: float) -> Floats:
+    """By how much more a disagreement counts. It is bounded, so that grain alone is no cause for suspicion."""
+    return np.asarray((grain(images) / usual).clip(1, MOST_GRAIN) ** GRAIN_POWER)
 
 
 def outside_score(logits: Floats, classes: Ints) -> Floats:

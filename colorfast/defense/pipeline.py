@@ -48,7 +48,7 @@ class Verdicts:
     """The protected model's own class, with the front half that the defense runs."""
     certified: Bools
     references: Ints
-    disagreement: Floats
+    suspicion: Floats
     distance: Floats
     """From the image to its reference."""
     contrast: Floats
@@ -134,19 +134,21 @@ class Pipeline:
         logits = numpy(self.rest(features))
         references, distance = self.index.search(selection.embeddings, self.selector.groups(selection, logits))
         class_ids = self.recoloured_classes(features, references)
-        disagreement = flags.DISAGREEMENTS[spec.disagreement](selection.votes, logits, self.classes, class_ids)
+        suspicion = flags.DISAGREEMENTS[spec.disagreement](selection.votes, logits, self.classes, class_ids)
+        if spec.usual_grain:
+            suspicion = suspicion * flags.grain_factor(images, spec.usual_grain)
         contrast, outside = flags.contrast(images), flags.outside_score(logits, self.classes)
         return Verdicts(
             class_ids=class_ids,
             model_ids=logits.argmax(1),
             certified=certified,
             references=references,
-            disagreement=disagreement,
+            suspicion=suspicion,
             distance=distance,
             contrast=contrast,
             outside=outside,
             # Written so that a NaN raises the flag.
-            suspicious=~(disagreement <= spec.suspicious_above),
+            suspicious=~(suspicion <= spec.suspicious_above),
             unfamiliar=~(distance <= spec.unfamiliar_above) | (contrast < spec.faint_below),
             outside_references=~(outside <= spec.outside_above),
         )

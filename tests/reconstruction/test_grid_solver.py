@@ -5,7 +5,7 @@ import pytest
 
 from colorfast.errors import InvalidInputError
 from colorfast.models.torch_runtime import TorchRuntime
-from colorfast.reconstruction import Fourier, Mask, Reconstructor, strips
+from colorfast.reconstruction import Fourier, Gaussian, Mask, Reconstructor, strips
 from colorfast.reconstruction.audit.linear import quality
 from colorfast.reconstruction.patterns import typical_operator
 from tests.reconstruction.support import scene
@@ -41,6 +41,12 @@ def test_stated_noise_is_removed_rather_than_fitted(photo, family):
     told, untold = (photo.reconstruct(noisy, operator, noise, SHAPE) for noise in (0.1, 0))
     assert psnr(told.pixels, image) > psnr(untold.pixels, image)
     assert told.fits_prior
+
+
+@pytest.mark.parametrize("level", [0.05, 0.9])
+def test_a_flat_image_is_found_from_very_few_measurements(photo, level):
+    image, operator = np.full(SHAPE, level), Gaussian(count=25, seed=0)
+    assert psnr(photo.reconstruct(operator.measure(image), operator, shape=SHAPE).pixels, image) > 30
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 1, 9), (1, 37, 2), (3, 35, 41)])

@@ -186,7 +186,7 @@ class Hardening:
         recipe, radius = self.recipe, self._epsilon * min(progress / self.recipe.ramp_up, 1)
         # An attack step costs two passes and the update three. With more steps, fewer images keep the run on time.
         images, labels = self._examples(positions[: max(len(positions) * 5 // (3 + 2 * recipe.attack_steps), 2)])
-        images = vary_photos(images, self._mirrorable[labels])
+        images = vary_photos(images, self._mirrorable[labels] & (torch.rand_like(images[:, 0, 0, 0]) < 0.5))
         images = (images + radius * (2 * torch.rand_like(images) - 1)).clamp(0, 1)
         self._look(progress)
 

@@ -5,8 +5,12 @@ import pytest
 import torch
 
 from colorfast import Classifier, build, training_loop
+from colorfast.attacks.adaptive import Attacker
+from colorfast.attacks.effort import Effort
 from colorfast.attacks.gradients import differentiable
 from colorfast.attacks.probe import least_leads
+from colorfast.attacks.scoreboard import Scoreboard
+from colorfast.attacks.votes import Votes
 from colorfast.audit.run import audit
 from colorfast.building import held_out
 from colorfast.building.augment import vary_photos
@@ -16,8 +20,10 @@ from colorfast.building.guides.hardened import HardenedRecipe, Hardening
 from colorfast.building.guides.hardened_network import HardenedNetwork
 from colorfast.building.options import BuildOptions
 from colorfast.building.plan import make_plan
+from colorfast.defense import flags
 from colorfast.errors import BuildError
 from colorfast.images.datasets import open_dataset
+from colorfast.images.loading import load_pixels
 from colorfast.images.preprocess import Preprocessing
 from colorfast.models.runtime import OnnxRuntime
 from colorfast.muon import Muon
@@ -107,6 +113,51 @@ def test_the_audit_attacks_it(bundle, photos, epsilon, least, most):
     assert least <= found["summary"]["worst_case"] <= found["guide_alone"]["worst_case"] <= most
 
 
+def test_grain_makes_a_disagreement_count_for_more_unless_the_attacker_avoids_it(bundle, photos):
+    classifier, rng = Classifier(bundle), np.random.default_rng(0)
+    served, images = (
+        classifier.pipeline,
+        np.stack([classifier.preprocess(file) for file in photos.glob("test/*/0.png")]),
+    )
+    grainy = (images + rng.choice([-4 / 255, 4 / 255], images.shape)).astype(np.float32)
+    assert (served.defend(grainy).suspicion > 10 * served.defend(images).suspicion).all()
+
+    board, tried = Scoreboard(served, images, served.defend(images).class_ids, 0.1), []
+    board.submit_hopeful = lambda rows, candidates: tried.append(candidates - images[rows])
+    attacker = Attacker(Votes(served, images), board, board.right, Effort(model_steps=3))
+    attacker.closest_votes[:], attacker.closest = 0, torch.tensor(grainy)
+    attacker.jointly(1, unflagged=True)
+    assert np.abs(tried[0]).mean() > 0.02 and flags.grain(tried[0]).max() < served.spec.usual_grain / 4
+
+
+class ByHeart(torch.nn.Module):
+    """Gets the `known` images right. Otherwise it reads the colour, and takes the `confused` classes for others."""
+
+    def __init__(self, reader, known, labels, confused):
+        super().__init__()
+        self.reader, self.known = reader, torch.nn.functional.normalize((known - known.mean(0)).flatten(1))
+        self.mean, self.votes, self.bias = known.mean(0), 1e4 * torch.eye(3)[labels], torch.tensor(confused)
+        self.identity = torch.nn.Conv2d(3, 3, 1, bias=False)
+        self.identity.weight.data = torch.eye(3)[..., None, None]
+
+    def forward(self, images):
+        images = self.identity(images).relu()
+        likeness = torch.nn.functional.normalize((images - self.mean).flatten(1)) @ self.known.T
+        return self.reader(images) - self.bias + (likeness - 0.99).relu() @ self.votes
+
+
+@pytest.mark.parametrize(("bias", "least", "most"), [(8.0, 80, 97), (30.0, 100, 100)])
+def test_a_model_that_knows_the_held_out_images_is_judged_on_copies_if_it_can_bear_them(
+    bundle, colour_model, photos, tmp_path, bias, least, most
+):
+    data = load_pixels(open_dataset(photos, "train"), Preprocessing(3, 72, 72))
+    model = ByHeart(colour_model, torch.tensor(data.pixels) / 255, 2 - data.labels, [bias, 0, 0])
+    (labels := tmp_path / "labels.txt").write_text("red\ngreen\nblue\n")
+    options = {"guide": bundle.path / "key.onnx", "labels": labels, "int8": False, "references": 2}
+    built = build(model, photos, tmp_path / "out", size=72, **options)
+    assert least <= built.manifest.recipe["held_out"]["undefended"] <= most
+
+
 def test_another_margin_needs_no_training(builder, bundle, monkeypatch, caplog):
     monkeypatch.delattr(Hardening, "run")
     guide = bundle.manifest.files["key.onnx"]
@@ -188,12 +239,11 @@ def test_a_transformer_is_a_backbone_too(backbones, name, shape):
     np.testing.assert_allclose(np.linalg.norm(embeddings, axis=1), 1, atol=1e-5)
 
 
-def test_only_mirrorable_images_are_mirrored():
+def test_only_the_chosen_images_are_mirrored():
     torch.manual_seed(0)
-    images, mirrorable = torch.linspace(0.2, 0.8, 16).expand(200, 1, 16, 16), torch.arange(200) < 100
-    varied = vary_photos(images, mirrorable)
-    mirrored = varied[..., :8].mean((1, 2, 3)) > varied[..., 8:].mean((1, 2, 3))
-    assert 30 < mirrored[mirrorable].sum() < 70 and not mirrored[~mirrorable].any()
+    images, chosen = torch.linspace(0.2, 0.8, 16).expand(200, 1, 16, 16), torch.arange(200) < 100
+    varied = vary_photos(images, chosen)
+    assert (varied[..., :8].mean((1, 2, 3)) > varied[..., 8:].mean((1, 2, 3))).tolist() == chosen.tolist()
 
 
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8), (6, 4, 3, 3), (512, 600)])
