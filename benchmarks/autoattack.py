@@ -20,7 +20,7 @@ from colorfast.attacks.scoreboard import Scoreboard, ball, defended_ids
 from colorfast.attacks.votes import Votes
 from colorfast.audit.sample import draw_sample
 
-BATCH = 20
+BATCHES = {"cpu": 20, "cuda": 200}
 
 
 class Guide(torch.nn.Module):
@@ -36,8 +36,9 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--attacks", default="apgd-ce,apgd-t,fab-t,square", help="AutoAttack's, by default all four")
     parser.add_argument("--targets", type=int, default=9, help="classes that its targeted attacks aim at")
+    parser.add_argument("--device", choices=list(BATCHES), default="cpu")
     options = parser.parse_args()
-    served = Classifier(options.bundle).pipeline.with_margin(0.0)
+    served, batch = Classifier(options.bundle, options.device).pipeline.with_margin(0.0), BATCHES[options.device]
     sample, epsilon = draw_sample(served.bundle, options.images, options.count), served.spec.epsilon
     images, labels = np.ascontiguousarray(to_unit(sample.pixels)), sample.labels  # AutoAttack takes flat views.
     votes, board = Votes(served, images), Scoreboard(served, images, labels, epsilon)
@@ -45,14 +46,14 @@ def main() -> None:
         attack()
     print(f"{len(labels)} images at radius {epsilon:.4g}: clean {board.right.mean():.1%}, ours {board.held.mean():.1%}")
 
-    theirs = AutoAttack(Guide(votes), norm="Linf", eps=epsilon, version="standard", device="cpu", seed=0)
+    theirs = AutoAttack(Guide(votes), norm="Linf", eps=epsilon, version="standard", device=options.device, seed=0)
     theirs.attacks_to_run = options.attacks.split(",")
     theirs.apgd_targeted.n_target_classes = theirs.fab.n_target_classes = min(options.targets, len(served.classes) - 1)
     places, held = torch.tensor(np.searchsorted(served.classes, labels)), board.right.copy()
-    for start in range(0, len(labels), BATCH):
-        rows, done = slice(start, start + BATCH), slice(start + BATCH)
-        found, _ = theirs.run_standard_evaluation(torch.tensor(images[rows]), places[rows], batch_size=BATCH)
-        held[rows] &= defended_ids(served, found.numpy().clip(*ball(images[rows], epsilon))) == labels[rows]
+    for start in range(0, len(labels), batch):
+        rows, done = slice(start, start + batch), slice(start + batch)
+        found, _ = theirs.run_standard_evaluation(torch.tensor(images[rows]), places[rows], batch_size=batch)
+        held[rows] &= defended_ids(served, found.cpu().numpy().clip(*ball(images[rows], epsilon))) == labels[rows]
         print(
             f"First {len(held[done])}: AutoAttack {held[done].mean():.1%}, ours {board.held[done].mean():.1%}; only it "
             f"broke {(board.held & ~held)[done].sum()}, only we {(held & ~board.held)[done].sum()}",
