@@ -6,7 +6,7 @@ from colorfast.arrays import Floats, Ints
 
 CONTRAST_PIXELS = 4096
 CONTRAST_TAIL = 0.005
-GRAIN_POWER, MOST_GRAIN = 4, 2.5
+GRAIN_POWER, MOST_GRAIN = 3, 2.5
 
 
 def guide_disagreement(votes: Floats, logits: Floats, classes: Ints, class_ids: Ints) -> Floats:

@@ -120,7 +120,7 @@ def test_grain_makes_a_disagreement_count_for_more_unless_the_attacker_avoids_it
         np.stack([classifier.preprocess(file) for file in photos.glob("test/*/0.png")]),
     )
     grainy = (images + rng.choice([-4 / 255, 4 / 255], images.shape)).astype(np.float32)
-    assert (served.defend(grainy).suspicion > 10 * served.defend(images).suspicion).all()
+    assert (served.defend(grainy).suspicion > 5 * served.defend(images).suspicion).all()
 
     board, tried = Scoreboard(served, images, served.defend(images).class_ids, 0.1), []
     board.submit_hopeful = lambda rows, candidates: tried.append(candidates - images[rows])
