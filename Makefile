@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 
 .PHONY: serve test lint bench gpu test-image constraints
@@ -32,7 +33,7 @@ constraints: | $(BIN)/pip
 	$(BIN)/pip install uv
 	$(BIN)/uv pip compile pyproject.toml docker/gpu-wheels.txt --extra gpu --extra grpc --quiet $(ARGS) \
 		--output-file docker/constraints.txt --no-header --no-annotate \
-		--python-version 3.11 --python-platform x86_64-manylinux_2_36
+		--python-version $(VERSION) --python-platform x86_64-manylinux_2_39
 
 .venv/installed-gpu: EXTRAS := [gpu]
 .venv/installed-dev: EXTRAS := [dev]
@@ -42,9 +43,10 @@ constraints: | $(BIN)/pip
 	touch $@
 
 # The tests call the server with kserve's client, which needs an older protobuf than Triton's does.
+# Its package stops at Python 3.13, but its client runs on ours.
 .venv/kserve/installed: | $(BIN)/pip
 	$(PYTHON) -m venv .venv/kserve
-	.venv/kserve/bin/pip install --no-compile 'kserve>=0.21'
+	.venv/kserve/bin/pip install --no-compile --ignore-requires-python 'kserve>=0.21'
 	touch $@
 
 $(BIN)/pip:

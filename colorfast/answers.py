@@ -1,10 +1,9 @@
 """What can be asked of a classifier, and what it answers. docs/api.md explains each field."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from typing_extensions import TypedDict
 
 from colorfast.bundle.classifier_spec import Threat
 from colorfast.quantities import Radius

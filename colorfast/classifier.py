@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -61,10 +61,8 @@ class Classifier:
 
     def classify_many(self, images: Iterable[ImageSource], **options: Any) -> list[Answer]:
         question = validated(Question, options)
-        answers, pixels = [], map(self.preprocess, images)
-        while batch := list(islice(pixels, self.batch_size)):
-            answers += self.answer(np.stack(batch), question)
-        return answers
+        batches = batched(map(self.preprocess, images), self.batch_size, strict=False)
+        return [answer for batch in batches for answer in self.answer(np.stack(batch), question)]
 
     def preprocess(self, image: ImageSource) -> Floats:
         """The pixels that a certificate speaks of, `[C, H, W]` from 0 to 1.

@@ -1,14 +1,12 @@
 """Errors that a user can act on. Each carries the HTTP status that the server answers it with."""
 
 from collections.abc import Sized
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
 MAX_FIELDS = 32
-
-Schema = TypeVar("Schema", bound="BaseModel")
 
 
 def explain(invalid: Any) -> str:
@@ -17,7 +15,7 @@ def explain(invalid: Any) -> str:
     return "; ".join(f"{'.'.join(map(str, problem['loc'])) or 'input'}: {problem['msg']}" for problem in problems)
 
 
-def validated(schema: type[Schema], value: Any) -> Schema:
+def validated[Schema: BaseModel](schema: type[Schema], value: Any) -> Schema:
     try:
         return schema.model_validate(value)
     except ValueError as error:  # pydantic's own error is one.

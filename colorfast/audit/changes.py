@@ -14,7 +14,7 @@ from colorfast.audit.figures import percent
 from colorfast.defense.pipeline import Pipeline
 
 
-def ordinary_changes(side: int) -> dict[str, Callable[[Floats], Floats]]:
+def ordinary_changes(side: int) -> dict[str, Callable[[Floats], Any]]:
     pixels, blur = max(side // 32, 3), round(max(side / 150, 0.7), 1)
     return {
         f"Shifted by {pixels} pixels": partial(ndimage.shift, shift=(0, 0, 0, pixels), order=0, mode="nearest"),

@@ -39,7 +39,7 @@ def _check_files(out: Path, kind: str, digest: str) -> None:
             earlier = json.loads(path.read_bytes())
             vouches = neighbour is not None and digest != neighbour.digest == earlier["bundle"]
             return earlier["kind"] == kind and "summary" in earlier and not vouches
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             return False
 
     def is_earlier_page(path: Path) -> bool:

@@ -119,7 +119,8 @@ def usual_settings(preprocessing: Preprocessing, normalisation: Normalisation) -
     others += [replace(normalisation, bgr=not normalisation.bgr)] * colour
     settings = [(preprocessing, each) for each in levels + others]
     settings += [(replace(preprocessing, **fields), normalisation) for fields in _SIZINGS]
-    named = {" ".join(filter(None, map(_changes, (preprocessing, normalisation), each))): each for each in settings}
+    present = preprocessing, normalisation
+    named = {" ".join(filter(None, map(_changes, present, each, strict=True))): each for each in settings}
     return {options: setting for options, setting in named.items() if options}
 
 
@@ -158,9 +159,9 @@ class Trials:
         gains = {}
         judges = {option: self._judge(setting, sample, before) for option, setting in settings.items()}
         for option, judge in judges.items():
-            if fixed := judge(wrong[:few]).mean():
-                broken = 1 - judge(right[:few]).mean() if len(right) else 0
-                gains[option] = fixed * len(wrong) - broken * len(right)
+            if gained := judge(wrong[:few]).mean():
+                lost = 1 - judge(right[:few]).mean() if len(right) else 0
+                gains[option] = gained * len(wrong) - lost * len(right)
 
         found = []
         for option in sorted(gains, key=gains.__getitem__, reverse=True)[:FINALISTS]:

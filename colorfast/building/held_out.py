@@ -36,7 +36,7 @@ class HeldOut:
     def images(self, rows: Ints | slice) -> Floats:
         return to_unit(self._corpus.pixels(self._corpus.held_out[rows]))
 
-    def disguised(self, mirrorable: Bools) -> "HeldOut":
+    def disguised(self, mirrorable: Bools) -> HeldOut:
         """The same, but the protected model is shown varied copies, which it cannot have learned by heart."""
         scratch = Scratch(self._scratch.folder("disguised", mirrorable.tolist()))
         return HeldOut(self._corpus, scratch, mirrorable[self.places])
@@ -101,7 +101,9 @@ class HeldOut:
 
     def proven_leads(self, certifier: IntervalCertifier, votes: Floats, epsilon: float) -> Floats:
         """The least lead that the right class is proven to keep."""
-        leads = self.map(lambda rows: certifier.rival_leads(self.images(rows), votes[rows], epsilon), "Certifying")
+        leads: Floats = self.map(
+            lambda rows: certifier.rival_leads(self.images(rows), votes[rows], epsilon), "Certifying"
+        )
         leads[np.arange(len(leads)), self.places] = -np.inf
         return np.where(votes.argmax(1) == self.places, -leads.max(1), -np.inf)
 

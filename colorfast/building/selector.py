@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import onnx
 from pydantic import TypeAdapter, ValidationError
@@ -33,8 +33,6 @@ log = logging.getLogger(__name__)
 SKETCH_IMAGES = 4000
 DEFAULT_GUIDE_IMAGES = {"cpu": 1_000_000, "cuda": 10_000_000}
 """How many images a certified guide is shown in all, unless its epochs are given."""
-
-Recipe = TypeVar("Recipe", GuideRecipe, HardenedRecipe)
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ class SelectorMaker:
         return run.run().to_onnx(), asdict(run.recipe) | {"backbone": short_name(backbone)}
 
 
-def _recipe(kind: type[Recipe], settings: dict[str, Any]) -> Recipe:
+def _recipe[Recipe: (GuideRecipe, HardenedRecipe)](kind: type[Recipe], settings: dict[str, Any]) -> Recipe:
     if unknown := settings.keys() - asdict(kind()).keys():
         raise BuildError(f"this guide has no setting {min(unknown)}; it has {', '.join(asdict(kind()))}")
     try:

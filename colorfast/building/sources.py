@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-ModelSource: TypeAlias = "str | Path | nn.Module"
+type ModelSource = str | Path | nn.Module
 
 MAX_MODEL_BYTES = 2**31 - 2**24
 """A graph has to fit one protocol buffer."""

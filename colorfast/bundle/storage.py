@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -18,7 +18,6 @@ AUDIT_SUFFIX = ".audit.json"
 BUILT_IN = Path(__file__).parent.parent / "builtin"
 
 Kind = Literal["classifier", "generator"]
-Spec = TypeVar("Spec", bound=BaseModel)
 
 
 class Manifest(BaseModel):
@@ -61,7 +60,7 @@ class Bundle:
             raise BundleError(f"the bundle {self.path} is incomplete: its manifest does not list {name}")
         return self.path / name
 
-    def spec(self, schema: type[Spec]) -> Spec:
+    def spec[Spec: BaseModel](self, schema: type[Spec]) -> Spec:
         try:
             return schema.model_validate(upgraded(self.manifest.format_version, self.manifest.kind, self.manifest.spec))
         except ValidationError as error:

@@ -67,7 +67,7 @@ def _files(paths: list[Path]) -> Iterator[Path]:
         yield from found
 
 
-def _table(ranks: int, explained: bool) -> "csv.DictWriter[str]":
+def _table(ranks: int, explained: bool) -> csv.DictWriter[str]:
     columns = [*_COLUMNS.split(), *(f"{field}_{rank + 1}" for rank in range(ranks) for field in ("label", "score"))]
     if explained:
         columns += ["model_label", "shortlist"]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,8 @@ log = logging.getLogger(__name__)
 EXACT, FLOAT32, FAST = 1e-4, 5e-3, 5e-2
 """How far an image's results in each arithmetic may be from the CPU's, as a share of their length."""
 
-Loaded = TypeVar("Loaded")
 
-
-def load_checked(
+def load_checked[Loaded](
     runtime: Runtime, load: Callable[[Runtime], Loaded], check: Callable[[Loaded, Loaded], None]
 ) -> Loaded:
     """`load(runtime)`. On a GPU, `check` first gets that and the CPU's float32 version, and raises if they differ."""

@@ -25,7 +25,7 @@ Program = Callable[..., list[Any]]
 class Runtime(Protocol):
     device: str
     runs_int8: bool
-    fallback: "Runtime | None"
+    fallback: Runtime | None
     """What takes over from a GPU that fails its check. Without one, that is an error."""
 
     def load(self, graph: onnx.ModelProto | Path, arithmetic: Arithmetic = "exact") -> Program: ...
@@ -39,7 +39,7 @@ class Runtime(Protocol):
 
 def usable_cores(cpu_max: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
     """The cores that this process may use, which in a container is fewer than the host has."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     quota, period = cpu_max.read_text().split() if cpu_max.exists() else ("max", "1")
     return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))
 

@@ -70,7 +70,7 @@ class Positions:
     seen: Array
 
     @classmethod
-    def of(cls, indices: Ints, pixels: int) -> "Positions":
+    def of(cls, indices: Ints, pixels: int) -> Positions:
         slots, seen = np.zeros(pixels, np.int64), np.zeros(pixels, np.float32)
         slots[indices], seen[indices] = np.arange(len(indices)), 1
         return cls(indices, slots, seen)

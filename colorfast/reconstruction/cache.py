@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from cachetools import LRUCache
 
@@ -12,10 +12,7 @@ class Sized(Protocol):
     def nbytes(self) -> int: ...
 
 
-Value = TypeVar("Value", bound=Sized)
-
-
-class Cache(Generic[Value]):
+class Cache[Value: Sized]:
     """Drops what was used longest ago, but never the newest value. It is safe to share between threads."""
 
     def __init__(self, max_bytes: int) -> None:

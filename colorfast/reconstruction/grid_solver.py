@@ -46,7 +46,7 @@ class GridPlan:
     """The variance of the noise in most coefficients of a plane."""
 
     @classmethod
-    def of(cls, basis: Basis, variance: Array, shape: Shape) -> "GridPlan":
+    def of(cls, basis: Basis, variance: Array, shape: Shape) -> GridPlan:
         shares = trust(variance, ESTIMATE_VARIANCE) ** 2
         noise = float((shares * variance).sum() / shares.sum())
         weights = ((ESTIMATE_VARIANCE + noise) / (ESTIMATE_VARIANCE + variance)).clip(0, 1)
@@ -89,7 +89,7 @@ class Progress:
     state: Array
 
     @classmethod
-    def start(cls, plan: GridPlan, coefficients: Array, proposal: Array, state_channels: int) -> "Progress":
+    def start(cls, plan: GridPlan, coefficients: Array, proposal: Array, state_channels: int) -> Progress:
         pull = plan.pull(proposal, coefficients)
         correction = trust(plan.noise, ESTIMATE_VARIANCE) * pull
         cells = (2 * math.ceil(side / STRIDE) for side in plan.shape[1:])

@@ -33,14 +33,14 @@ class Mixture:
         )
 
     @classmethod
-    def load(cls, path: Path) -> "Mixture":
+    def load(cls, path: Path) -> Mixture:
         with np.load(path, allow_pickle=False) as file:
             log_weights, means, factors, root = (
                 file[name].astype(np.float32) for name in ("log_weights", "means", "factors", "root")
             )
         return cls(log_weights, means, factors, root @ root.T)
 
-    def given(self, basis: Basis, variance: Array) -> "Posterior":
+    def given(self, basis: Basis, variance: Array) -> Posterior:
         """All the work that depends on the operator and not on the measurements."""
         xp = library_of(variance)
         parts, rank, pixels = self.factors.shape
@@ -61,7 +61,7 @@ class Mixture:
             gain=whitener.mT @ cross,
         )
 
-    def guess(self, posterior: "Posterior", basis: Basis, coefficients: Array) -> Array:
+    def guess(self, posterior: Posterior, basis: Basis, coefficients: Array) -> Array:
         """`[count, pixels]` from `[count, rank]`, not yet clipped."""
         xp = library_of(coefficients)
         parts, rank, pixels = self.factors.shape

@@ -175,7 +175,7 @@ class Blocks(_Operator):
         side, (_, down, across) = self.side, self.grid((channels, height, width))
         padded = np.pad(images, [(0, 0), (0, 0), (0, -height % side), (0, -width % side)])
         blocks = padded.reshape(-1, down, side, across, side).swapaxes(2, 3).reshape(-1, side**2)
-        return (blocks @ self.rows.T).reshape(count, -1)
+        return np.asarray(blocks @ self.rows.T).reshape(count, -1)
 
 
 class _Dense(_Operator):
@@ -186,7 +186,7 @@ class _Dense(_Operator):
         check_entries(self.length * math.prod(shape))
 
     def forward(self, images: Doubles) -> Doubles:
-        return images.reshape(len(images), -1) @ self.matrix(images.shape[1:]).T
+        return np.asarray(images.reshape(len(images), -1) @ self.matrix(images.shape[1:]).T)
 
 
 class Matrix(_Dense):

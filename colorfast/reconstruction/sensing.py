@@ -31,7 +31,8 @@ class _Averaging:
         if self.paired:
             real, imaginary = measurements[:, ::2], measurements[:, 1::2]
             measurements = np.hstack([real - imaginary, real + imaginary])
-        return np.stack([np.bincount(self.slots, row) for row in measurements]) / np.bincount(self.slots)
+        sums: Doubles = np.stack([np.bincount(self.slots, row) for row in measurements])
+        return sums / np.bincount(self.slots)
 
 
 @dataclass(frozen=True)

@@ -3,21 +3,19 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 Array = Any
 """A NumPy array or a PyTorch tensor, used only in the ways that the two have in common."""
 
-Record = TypeVar("Record")
-
 
 def library_of(array: Array) -> Any:
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
-def converted(record: Record, convert: Callable[[Array], Array]) -> Record:
+def converted[Record](record: Record, convert: Callable[[Array], Array]) -> Record:
     """A copy of a dataclass with every NumPy array in it converted, at any depth."""
     if isinstance(record, np.ndarray):
         return convert(record)  # type: ignore[no-any-return]

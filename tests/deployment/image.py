@@ -1,6 +1,6 @@
 """Builds the CPU image from its Dockerfile and runs it, with no container engine or registry: `make test-image`.
 
-A minimal Debian with Debian's Python stands in for the base image, and a chroot for the container.
+A minimal Debian with a copy of this Python stands in for the base image, and a chroot for the container.
 """
 
 import json
@@ -8,6 +8,7 @@ import secrets
 import shutil
 import ssl
 import subprocess
+import sys
 from contextlib import suppress
 
 import httpx
@@ -33,13 +34,15 @@ class Container:
     def __init__(self, folder):
         store = "--root", folder / "store", "--runroot", folder / "run", "--storage-driver", "vfs"
         self._buildah, root = ["buildah", *store], folder / "debian"
-        packages = "--include=python3-venv,python-is-python3,ca-certificates"
-        finished("debootstrap", "--variant=minbase", packages, "bookworm", root)
+        packages = "--include=ca-certificates,libffi8,libsqlite3-0,libreadline8t64"
+        finished("debootstrap", "--variant=minbase", packages, "trixie", root)
+        shutil.copytree(sys.base_prefix, root / "opt/python", ignore=shutil.ignore_patterns("site-packages", "test"))
         # pip then trusts what this machine trusts, such as a proxy.
         shutil.copy(ssl.get_default_verify_paths().cafile, f"{root}{CERTIFICATES}")
         base = self.buildah("from", "scratch")
         self.buildah("copy", base, root, "/")
-        self.buildah("config", "--env", "PATH=/usr/bin:/bin", "--env", f"PIP_CERT={CERTIFICATES}", base)
+        variables = "PATH=/opt/python/bin:/usr/bin:/bin", "LD_LIBRARY_PATH=/opt/python/lib", f"PIP_CERT={CERTIFICATES}"
+        self.buildah("config", *(f"--env={each}" for each in variables), base)
         self.buildah("commit", "--rm", base, "stand-in")
         # Only Docker's format has health checks.
         options = "--isolation=chroot", "--format=docker", "--pull-never", "--build-arg=BASE=localhost/stand-in"
@@ -66,7 +69,7 @@ def container(tmp_path_factory):
 def test_it_holds_the_pinned_versions_and_no_others(container):
     listed = json.loads(finished(*container.command("pip", "list", "--format=json")))
     installed = {canonicalize_name(each["name"]): each["version"] for each in listed}
-    for unpinned in ("colorfast", "pip", "setuptools"):  # The last two come with the base's Python.
+    for unpinned in ("colorfast", "pip"):  # The second comes with the base's Python.
         del installed[unpinned]
     pins = (ROOT / "docker/constraints.txt").read_text().split()
     assert {f"{name}=={version}" for name, version in installed.items()} <= set(pins)

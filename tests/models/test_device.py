@@ -60,7 +60,7 @@ def test_wheels_that_overwrite_each_other_are_named(tmp_path):
 
 @pytest.mark.parametrize(("quota", "cores"), [("50000 100000", 1), ("250000 100000", 3), ("max 100000", 64)])
 def test_threads_follow_the_containers_quota(tmp_path, monkeypatch, quota, cores):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr("os.process_cpu_count", lambda: 64)
     (tmp_path / "cpu.max").write_text(quota)
     assert usable_cores(tmp_path / "cpu.max") == cores
 

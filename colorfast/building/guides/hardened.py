@@ -110,7 +110,7 @@ class Hardening:
                 self.network.load_state_dict(start)
                 self._fit()
                 break
-            except (_CollapseError, FloatingPointError):
+            except _CollapseError, FloatingPointError:
                 if self.recipe.attack_steps < MOST_ATTACK_STEPS:
                     self._adopt(replace(self.recipe, attack_steps=self.recipe.attack_steps + 1))
                     log.warning("Robustness collapsed. Going back, with %d attack steps.", self.recipe.attack_steps)

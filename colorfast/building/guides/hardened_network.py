@@ -31,7 +31,7 @@ class HardenedNetwork(nn.Module):
             self.register_buffer(name, torch.empty(0), persistent=False)
         try:
             self.any_size, size = True, self.backbone(torch.zeros(1, self._native[0], 64, 80)).shape[1]
-        except (ValueError, RuntimeError, AssertionError):  # Most transformers take their own size alone.
+        except ValueError, RuntimeError, AssertionError:  # Most transformers take their own size alone.
             self.any_size, size = False, self.backbone(torch.zeros(1, *self._native)).shape[1]
         self.head = nn.Linear(size, classes)
         self._lay_out(torch.channels_last)

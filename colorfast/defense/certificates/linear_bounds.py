@@ -115,7 +115,7 @@ def _most(rows: Doubles, relaxed: list[_Relaxed]) -> Doubles:
     """An upper bound of `rows` `[batch, count, outputs]` times the last layer's output, by substituting backward."""
 
     def times(matrices: Doubles, vectors: Doubles) -> Doubles:
-        return (matrices @ vectors[..., None])[..., 0]
+        return np.asarray(matrices @ vectors[..., None])[..., 0]
 
     total = np.zeros(rows.shape[:2])
     for step in reversed(relaxed):

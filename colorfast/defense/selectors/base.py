@@ -16,7 +16,7 @@ class Selection:
     votes: Floats
     """`[batch, groups]`: the selector's score for each of the index's groups."""
 
-    def of(self, rows: Bools) -> "Selection":
+    def of(self, rows: Bools) -> Selection:
         return Selection(self.embeddings[rows], self.votes[rows])
 
 

@@ -25,7 +25,7 @@ from colorfast.reconstruction.audit.linear import GaussianPrior, quality
 from colorfast.reconstruction.grid_solver import STRIDE, GridSolver
 from colorfast.reconstruction.solver import Solver
 from colorfast.reconstruction.spec import ENCODER, GENERATOR, REFINER, Shape
-from colorfast.reconstruction.tensors import Array, Record, converted
+from colorfast.reconstruction.tensors import Array, converted
 from colorfast.reconstruction.training.grid_data import crops, load_photos
 from colorfast.reconstruction.training.pgd import l2_pgd
 from colorfast.reconstruction.training.risk import (
@@ -156,7 +156,7 @@ def differentiable_solver(reconstructor: Reconstructor, device: str) -> Solver |
     return replace(on_device(reconstructor.solver, device), encoder=encoder, generator=generator, refiner=refiner)
 
 
-def on_device(record: Record, device: str) -> Record:
+def on_device[Record](record: Record, device: str) -> Record:
     """With tensors in place of its arrays, in single precision."""
     return converted(record, lambda x: torch.tensor(x.astype(np.float32) if x.dtype.kind == "f" else x, device=device))
 

@@ -35,7 +35,7 @@ def load_photos(dataset: Dataset, count: int = MAX_PHOTOS) -> list[Pixels]:
     """Up to `count` random photos `[3, height, width]`. What is unreadable or too small is named and left out."""
     photos = []
     for index in tqdm(np.random.default_rng(0).permutation(len(dataset))[:count], "Reading", leave=False, delay=1):
-        item = dataset.items[index]
+        item = dataset.items[int(index)]
         try:
             picture = decode(read_image_file(item)) if isinstance(item, Path) else Image.fromarray(item)
             scale = min((MAX_AREA / (picture.width * picture.height)) ** 0.5, 1)

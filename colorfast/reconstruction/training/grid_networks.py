@@ -71,7 +71,7 @@ class GridRefiner(nn.Module):
             nn.init.zeros_(parameter)
         self.register_buffer("scales", torch.tensor([0.1, 1, 1, 1]).view(-1, 1, 1))
         self.register_buffer("offsets", torch.tensor([0.0, -2, -2, -2]).view(-1, 1, 1))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Outputs from 0 to 1 for each pixel within the margin, and the next state."""
@@ -84,7 +84,7 @@ class GridRefiner(nn.Module):
         outputs = functional.pixel_shuffle(self.write(state), 2).float()
         return torch.sigmoid(self.scales * outputs + self.offsets), state
 
-    def in_plain_layers(self) -> "GridRefiner":
+    def in_plain_layers(self) -> GridRefiner:
         """The same function without the transposed convolution, which not every runtime has."""
         plain, spread = copy.deepcopy(self), nn.Conv2d(2 * WIDTH, 4 * WIDTH, 1)
         spread.weight.data = self.up.weight.data.permute(1, 2, 3, 0).reshape(spread.weight.shape)

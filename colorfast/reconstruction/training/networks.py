@@ -24,7 +24,7 @@ class Autoencoder(nn.Module):
         super().__init__()
         if network == "grid":
             self.encoder, self.generator = (nn.Sequential(*layers) for layers in grid_layers(shape[1]))
-            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.to(memory_format=torch.channels_last)
             return
         if network == "convolutional":
             encoder, generator, self.latent_size = _convolutional(shape)

@@ -32,7 +32,7 @@ def random_selection(family: str, shape: Shape, random: np.random.Generator) -> 
     rows, columns = np.indices((height, width))
     pattern = random.random()
     if family == "rotation":
-        kept = random.random(shape) < np.exp(random.uniform(np.log(0.015), np.log(0.7)))
+        kept: Bools = random.random(shape) < np.exp(random.uniform(np.log(0.015), np.log(0.7)))
     elif family == "frequencies":
         radius = np.hypot(*np.meshgrid(np.fft.fftfreq(width), np.fft.fftfreq(height)))
         # From a sharp low-pass filter to nearly uniform sampling. A wave and its mirror are measured together.

@@ -39,7 +39,7 @@ class GeneratorRecipe:
         warm, hardening, steps = (8, 3, 4800) if self.network == "grid" else (40, 10, 1000)
         return self.epochs or warm, self.hardening_epochs or hardening, self.refiner_steps or steps
 
-    def for_network(self, network: Architecture) -> "GeneratorRecipe":
+    def for_network(self, network: Architecture) -> GeneratorRecipe:
         """With every default filled in."""
         weights = self.weights or ((0.1,) if network == "grid" else DEFAULT_LAMBDAS[self.hardening])
         recipe = dataclasses.replace(self, network=network, weights=weights)

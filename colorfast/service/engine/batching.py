@@ -8,14 +8,12 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from colorfast.errors import ColorfastError
 from colorfast.service.engine import metrics
 from colorfast.service.engine.call import LATE, Call
 from colorfast.service.engine.errors import UnavailableError
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ class Batcher:
             if job.missing:
                 self._withdraw(call.caller, job)
 
-    async def run(self, call: Call, work: Callable[[], Result], stage: str) -> Result:
+    async def run[Result](self, call: Call, work: Callable[[], Result], stage: str) -> Result:
         """One piece of work, in a batch of its own."""
         (result,) = await self.submit(call, Task(stage, lambda works: [works[0]()], 1, stage), [work])
         return raised(result)  # type: ignore[no-any-return]

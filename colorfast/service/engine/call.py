@@ -5,12 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from colorfast.reconstruction import Prepared
 from colorfast.service.engine.errors import OverloadedError, UnavailableError
-
-Result = TypeVar("Result")
 
 UNMEASURED_BODIES = 4
 LATE = "the request's deadline passed before it could be answered; try again"
@@ -48,7 +45,7 @@ class Call:
     account: Account
     held: int = 0
 
-    async def in_time(self, result: Awaitable[Result]) -> Result:
+    async def in_time[Result](self, result: Awaitable[Result]) -> Result:
         try:
             async with asyncio.timeout(self.deadline - time.monotonic()):
                 return await result
@@ -60,7 +57,7 @@ class Call:
         self.account.uploaded += size
         self.account.check_upload(self.account.uploaded, self.held)
 
-    def __enter__(self) -> "Call":
+    def __enter__(self) -> Call:
         return self
 
     def __exit__(self, *_: object) -> None:

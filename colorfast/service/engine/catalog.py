@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +26,6 @@ log = logging.getLogger(__name__)
 
 OPERATOR_BYTES = 256 * 2**20
 """Of prepared operators: in each generator's cache, and again in use by each caller."""
-
-Model = TypeVar("Model", Classifier, Reconstructor)
 
 
 def _to_serve(bundles: list[Bundle], settings: Settings) -> list[Bundle]:
@@ -108,7 +106,7 @@ def _count(tier: str, hits: int) -> None:
     metrics.CACHE_HITS.labels(tier).inc(hits)
 
 
-def _find(models: dict[str, Watched[Model]], name: str | None, kind: str) -> Model:
+def _find[Model: (Classifier, Reconstructor)](models: dict[str, Watched[Model]], name: str | None, kind: str) -> Model:
     if (found := next(iter(models.values()), None) if name is None else models.get(name)) is None:
         raise NotFoundError(f"this server has no such {kind}; it has: {', '.join(models) or 'none'}")
     return found.value

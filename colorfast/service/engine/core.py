@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +38,6 @@ MAX_DECODERS = 4
 INLINE_BYTES = 2**14
 INLINE_PIXELS = 128 * 128
 
-Result = TypeVar("Result")
 
 _DECODE_SECONDS = metrics.STAGE_SECONDS.labels("decode")
 
@@ -97,7 +96,7 @@ class Engine:
             self.check_alive()
             refresh()
 
-    async def offload(
+    async def offload[Result](
         self, call: Call, work: Callable[[], Result], size: int | None = None, stage: str = "decode"
     ) -> Result:
         """Runs `work` off the event loop, unless it is on a body of a known, small `size`."""

@@ -36,7 +36,7 @@ class Problem:
     @classmethod
     def checked(
         cls, reconstructor: Reconstructor, operator: Operator, noise: float, asked: Shape | None, measurements: Any
-    ) -> "Problem":
+    ) -> Problem:
         """Every check that needs no costly work on the operator. It blocks, so it belongs in `Engine.offload`."""
         operator.check(shape := reconstructor.shape_for(asked))
         table = as_vectors(measurements, operator.length_for(shape))

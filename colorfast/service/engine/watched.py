@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from colorfast.errors import InvalidInputError
 from colorfast.service.engine import metrics
@@ -13,8 +12,6 @@ log = logging.getLogger(__name__)
 
 RETRY_PAUSE = 20
 """Times as long as a failed load took, so that verifying a large, damaged bundle again costs little."""
-
-Value = TypeVar("Value")
 
 
 def signature(path: Path) -> object:
@@ -26,7 +23,7 @@ def signature(path: Path) -> object:
         return None
 
 
-class Watched(Generic[Value]):
+class Watched[Value]:
     """A change that cannot be loaded leaves the old value, and is tried again, since the cause may lie elsewhere."""
 
     def __init__(self, path: Path, load: Callable[[], Value]) -> None:

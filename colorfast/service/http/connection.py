@@ -58,7 +58,7 @@ class _JoinedWrites:
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    _quiet: ClassVar[OrderedDict["BoundedProtocol", None]] = OrderedDict()
+    _quiet: ClassVar[OrderedDict[BoundedProtocol, None]] = OrderedDict()
     """The connections that are not owed an answer. The first has been silent longest."""
     _head_bytes = _framing_bytes = 0
     """The latter are of the head, trailers or chunk header that is arriving, all of which the parser keeps."""

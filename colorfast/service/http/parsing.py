@@ -12,7 +12,7 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from colorfast.errors import InvalidInputError, Schema, TooLargeError, check_field_count, validated
+from colorfast.errors import InvalidInputError, TooLargeError, check_field_count, validated
 
 MAX_JSON_VALUES = 2**22
 """Each costs tens of bytes once parsed."""
@@ -26,7 +26,9 @@ class Part:
     data: bytes
 
 
-def read_options(schema: type[Schema], query: bytes, from_body: dict[str, Any] | None = None) -> Schema:
+def read_options[Schema: BaseModel](
+    schema: type[Schema], query: bytes, from_body: dict[str, Any] | None = None
+) -> Schema:
     """Options may come in the query or in the body. Two values for one are an error, whichever would have won."""
     if len(query) > MAX_QUERY_BYTES:
         raise InvalidInputError(f"the query string is longer than the limit of {MAX_QUERY_BYTES} bytes")
