@@ -8,7 +8,7 @@ serve: .venv/installed-core
 	$(BIN)/colorfast serve $(ARGS)
 
 test: .venv/installed-dev .venv/kserve/installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

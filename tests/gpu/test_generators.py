@@ -7,6 +7,7 @@ from colorfast.audit.run import audit
 from colorfast.bundle.storage import open_bundle
 from colorfast.cli.train_generator import generator
 from colorfast.reconstruction.audit import run
+from colorfast.reconstruction.training.grid_refiner import PLANES
 from tests.reconstruction.support import blobs, scene
 from tests.support import invoke
 
@@ -19,6 +20,8 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_generator_is_trained_and_audited(gpu, kind, tmp_path, monkeypatch):
     images, options = KINDS[kind]
+    if gpu == "double":  # It computes on the CPU, where a GPU's batch takes minutes.
+        monkeypatch.setitem(PLANES, "cuda", 2)
     (folder := tmp_path / "images").mkdir()
     for number, image in enumerate(images):
         to_picture(to_pixels(image)).save(folder / f"{number}.png")
