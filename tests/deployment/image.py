@@ -36,7 +36,8 @@ class Container:
         self._buildah, root = ["buildah", *store], folder / "debian"
         packages = "--include=ca-certificates,libffi8,libsqlite3-0,libreadline8t64"
         finished("debootstrap", "--variant=minbase", packages, "trixie", root)
-        shutil.copytree(sys.base_prefix, root / "opt/python", ignore=shutil.ignore_patterns("site-packages", "test"))
+        unneeded = shutil.ignore_patterns("site-packages", "test")
+        shutil.copytree(sys.base_prefix, root / "opt/python", symlinks=True, ignore=unneeded)
         # pip then trusts what this machine trusts, such as a proxy.
         shutil.copy(ssl.get_default_verify_paths().cafile, f"{root}{CERTIFICATES}")
         base = self.buildah("from", "scratch")
