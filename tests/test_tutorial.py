@@ -31,7 +31,7 @@ def make_inputs(folder):
     for part, count in (("test", 4), ("train", 30)):
         for name, colour in COLOURS.items():
             (class_folder := folder / "trashnet-data" / part / name).mkdir(parents=True)
-            for number in range(100, 100 + count):
+            for number in range(104, 104 + count):
                 pictures.append((colour + random.normal(0, 25, (6, 6, 3))).clip(0, 255).astype(np.uint8))
                 Image.fromarray(pictures[-1]).resize((96, 72)).save(class_folder / f"{name}{number}.jpg")
     torch.manual_seed(0)
@@ -83,7 +83,7 @@ def test_the_answer_has_the_fields_that_are_quoted(audited, served):
 
 
 def test_the_page_shows_a_photo_as_the_model_sees_it(audited, served, visit):  # noqa: F811
-    page, photo = visit(served.url), audited[0] / "trashnet-data/test/glass/glass100.jpg"
+    page, photo = visit(served.url), audited[0] / "trashnet-data/test/glass/glass104.jpg"
     expect(page.locator("#classify-status")).to_have_text("Upload a picture.")
     page.set_input_files("#upload", photo)
     expect(page.locator(".answers output")).to_have_text(["glass", "glass"])
