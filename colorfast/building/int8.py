@@ -23,6 +23,8 @@ from colorfast.defense.pipeline import Pipeline, Verdicts
 log = logging.getLogger(__name__)
 
 AGREEMENT = 0.995
+FLAGS_AGREEMENT = 0.95
+"""Of the model's own labels, on which the flags rest. A guide's labels can survive a front that is ruined."""
 CALIBRATION_BATCHES = 8
 
 
@@ -46,7 +48,7 @@ class Quantiser:
         }
         for name, share in agreement.items():
             log.info("An int8 front half leaves %.2f%% of the %s answers as they were", 100 * share, name)
-        if agreement["defended"] < AGREEMENT:
+        if agreement["defended"] < AGREEMENT or agreement["undefended"] < FLAGS_AGREEMENT:
             (self.folder / FRONT_INT8).unlink()
         return agreement
 

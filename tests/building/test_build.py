@@ -228,10 +228,12 @@ def test_an_int8_front_that_changes_answers_is_not_served(tmp_path, digit_model,
     assert Classifier(build(digit_model, digit_folders, tmp_path / "good", **options)).spec.int8_undefended
     # Scales that are set on nearly black images clip every real one.
     monkeypatch.setattr(int8, "quantise_static", lambda *files: quantise(*files[:2], [digits[0] / 1000]))
-    spoiled = Classifier(build(digit_model, digit_folders, tmp_path / "spoiled", **options))
+    spoiled = Classifier(build(digit_model, digit_folders, tmp_path / "spoiled", layers=["vector"], **options))
     assert spoiled.bundle.manifest.recipe["int8_agreement"]["undefended"] < 0.9
     (expected,) = OnnxRuntime().load(digit_model)(digits[0])
     np.testing.assert_allclose(spoiled.pipeline.undefended(digits[0]), expected, atol=1e-3)
+    # A key can leave the defended labels as they were, while the flags and `explain` speak of a ruined model.
+    np.testing.assert_array_equal(spoiled.pipeline.defend(digits[0], 0).model_ids, expected.argmax(1))
 
 
 def test_an_int8_encoders_answer_is_free_of_its_batch_mates(tmp_path, digit_model, digit_folders, digits):
