@@ -18,6 +18,7 @@ from colorfast.building.checks import ClassFigures, HeldOutFigures, refuse_if_un
 from colorfast.building.guides.certified import GuideRecipe, train_guide
 from colorfast.building.options import BuildOptions
 from colorfast.building.plan import Plan
+from colorfast.bundle.classifier_spec import FRONT_INT8
 from colorfast.bundle.storage import open_bundle
 from colorfast.errors import BuildError
 from colorfast.images.datasets import open_dataset
@@ -234,6 +235,21 @@ def test_an_int8_front_that_changes_answers_is_not_served(tmp_path, digit_model,
     np.testing.assert_allclose(spoiled.pipeline.undefended(digits[0]), expected, atol=1e-3)
     # A key can leave the defended labels as they were, while the flags and `explain` speak of a ruined model.
     np.testing.assert_array_equal(spoiled.pipeline.defend(digits[0], 0).model_ids, expected.argmax(1))
+
+
+@pytest.mark.parametrize(("agreement", "kept"), [(0.995, True), (1.01, False)])
+def test_an_int8_front_may_serve_defended_answers_alone(
+    agreement, kept, tmp_path, digit_model, digit_folders, monkeypatch, digits
+):
+    quantise = int8.quantise_static
+    monkeypatch.setattr(int8, "quantise_static", lambda *files: quantise(*files[:2], [digits[0] / 1000]))
+    monkeypatch.setattr(int8, "FLAGS_AGREEMENT", 0)
+    monkeypatch.setattr(int8, "AGREEMENT", agreement)
+    options = LENIENT | {"int8": True, "key": "pixels", "layers": ["vector"]}
+    served = Classifier(build(digit_model, digit_folders, tmp_path / "out", **options)).pipeline
+    assert (FRONT_INT8 in served.bundle.manifest.files, served.one_front) == (kept, not kept)
+    (expected,) = OnnxRuntime().load(digit_model)(digits[0])
+    np.testing.assert_allclose(served.undefended(digits[0]), expected, atol=1e-3)
 
 
 def test_an_int8_encoders_answer_is_free_of_its_batch_mates(tmp_path, digit_model, digit_folders, digits):
