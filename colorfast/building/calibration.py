@@ -12,7 +12,8 @@ from colorfast.defense.pipeline import Verdicts
 from colorfast.defense.scores import label_features, rivals, softmax
 from colorfast.defense.selectors.guide import choose
 
-MARGINS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
+MARGINS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, *(quarters / 4 for quarters in range(3, 13)))
+"""Close together to the end, since a margin wider than it need be gives away accuracy under attack."""
 FALSE_ALARMS = 0.02
 FAINT_QUANTILE, FAINT_SHARE = 0.002, 0.75
 """An image is faint with under this share of the contrast that all but that share of the build's images have."""

@@ -35,6 +35,13 @@ def test_the_margin_is_the_narrowest_with_the_best_clean_accuracy_that_can_be_af
     assert choose_margin(table(), cost, least_clean) == margin
 
 
+@pytest.mark.parametrize("needed", [1.55, 2.05, 2.3, 2.6])
+def test_a_margin_is_widened_little_beyond_what_clean_accuracy_needs(needed):
+    votes, logits, places = np.array([[0, needed], [0, -9]]), np.tile([1.0, 0.0], (2, 1)), np.zeros(2, int)
+    rows = [margin_figures(votes, logits, places, np.array([-9, 0.01]), margin) for margin in MARGINS]
+    assert needed <= choose_margin(rows, 0, least_clean=1) < needed + 0.25
+
+
 @pytest.mark.parametrize("scale", [0.01, 0.3, 50])
 def test_scores_are_calibrated_on_new_images_whatever_the_votes_scale(scale):
     rng = np.random.default_rng(0)
