@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from colorfast.building.plan import SMALL_SIDE
+
 _BEND_POINTS = 5
 
 
@@ -17,7 +19,9 @@ def vary_photos(images: Tensor, mirrored: Tensor) -> Tensor:
     gain, offset = torch.rand(2, len(images), 1, 1, 1, device=images.device) * 2 - 1
     grid = _affine_grid(images, 1, shift=0.14, skew=0)
     grid[:, :1] *= 1 - 2 * mirrored[:, None, None, None]
-    return torch.clamp((_sample(images, grid, "nearest") - 0.5) * (1 + 0.2 * gain) + 0.5 + 0.05 * offset, 0, 1)
+    # Taking the nearest pixel is quicker, but leaves steps in a small image's edges that no real image has.
+    mode = "bicubic" if max(images.shape[2:]) <= SMALL_SIDE else "nearest"
+    return torch.clamp((_sample(images, grid, mode) - 0.5) * (1 + 0.2 * gain) + 0.5 + 0.05 * offset, 0, 1)
 
 
 def bend(images: Tensor, strength: float) -> Tensor:

@@ -30,8 +30,11 @@ ROUNDS = 12
 """Training is checked and saved this many times."""
 CHECKED_IMAGES = 64
 MOST_ATTACK_STEPS = 3
-COARSE_SHARE, COARSE_SIDE, LEAST_COARSE_SIDE = 0.6, 0.625, 48
-"""The first share of training looks at the images at a share of their final side, for about half the cost."""
+COARSE_SHARE, COARSE_SIDE, LEAST_COARSE_SIDE = 0.6, 0.625, 64
+"""The first share of training looks at the images at a share of their final side, for about half the cost.
+
+Below the least side, little time is saved.
+"""
 
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]

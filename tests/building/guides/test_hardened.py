@@ -246,6 +246,13 @@ def test_only_the_chosen_images_are_mirrored():
     assert (varied[..., :8].mean((1, 2, 3)) > varied[..., 8:].mean((1, 2, 3))).tolist() == chosen.tolist()
 
 
+def test_a_small_image_gains_no_steps_from_being_varied():
+    torch.manual_seed(0)
+    ramps = torch.linspace(0.3, 0.7, 32).expand(100, 1, 32, 32)
+    rises = vary_photos(ramps, torch.zeros(100, dtype=torch.bool))[..., 8:24, 8:24].diff()
+    assert (rises / rises.mean((1, 2, 3), keepdim=True) - 1).abs().max() < 0.25
+
+
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8), (6, 4, 3, 3), (512, 600)])
 def test_muons_step_goes_downhill_about_equally_in_every_direction(shape):
     torch.manual_seed(0)
