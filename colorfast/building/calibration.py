@@ -12,7 +12,29 @@ from colorfast.defense.pipeline import Verdicts
 from colorfast.defense.scores import label_features, rivals, softmax
 from colorfast.defense.selectors.guide import choose
 
-MARGINS = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, *(quarters / 4 for quarters in range(3, 13)))
+MARGINS = (
+    0.0,
+    0.02,
+    0.05,
+    0.1,
+    0.15,
+    0.2,
+    0.25,
+    0.3,
+    0.4,
+    0.5,
+    0.6,
+    0.75,
+    1.0,
+    1.25,
+    1.5,
+    1.75,
+    2.0,
+    2.25,
+    2.5,
+    2.75,
+    3.0,
+)
 """Close together to the end, since a margin wider than it need be gives away accuracy under attack."""
 FALSE_ALARMS = 0.02
 FAINT_QUANTILE, FAINT_SHARE = 0.002, 0.75

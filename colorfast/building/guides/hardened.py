@@ -19,6 +19,7 @@ from colorfast.attacks.probe import least_leads
 from colorfast.building.augment import vary_photos
 from colorfast.building.corpus import Corpus
 from colorfast.building.guides.hardened_network import HardenedNetwork
+from colorfast.building.plan import SMALL_SIDE
 from colorfast.errors import BuildError
 from colorfast.muon import Muon
 from colorfast.training_loop import Schedule, fit, has_bfloat16
@@ -87,7 +88,7 @@ class Hardening:
         fastest: Literal["bfloat16", "float32"] = "bfloat16" if has_bfloat16(device) else "float32"
         self.recipe = replace(
             recipe,
-            side=recipe.side or (128 if max(corpus.shape[1:]) > 64 else 64),
+            side=recipe.side or (128 if max(corpus.shape[1:]) > SMALL_SIDE else 64),
             batch_size=self._batch_size,
             precision=fastest if recipe.precision == "auto" else recipe.precision,
         )
