@@ -144,16 +144,15 @@ def test_a_client_that_leaves_frees_its_places_and_spares_its_neighbour(small, a
     assert '"level":"error"' not in small.log
 
 
-def test_the_images_of_a_client_that_leaves_are_not_decoded(small):
-    def decoded():
-        return metric(small, "stage_seconds_count", stage="decode")
-
-    before, text = decoded(), base64.b64encode(encoded(Image.new("L", (4000, 4000)))).decode()
+def test_the_images_of_a_client_that_leaves_are_not_decoded(tmp_path):
+    """On a server of its own, since the image in a decoder's hands is counted only after the queue has emptied."""
+    text = base64.b64encode(encoded(Image.new("L", (4000, 4000)))).decode()
     body = json.dumps({"images": [text] * 256}).encode()
-    with connect(small, head(len(body), BUSY) + body):
-        wait_until(lambda: metric(small, "queue_depth", queue="intake") > 1)
-    wait_until(lambda: not metric(small, "queue_depth"))
-    assert decoded() < before + 200
+    with FaultyServer(tmp_path, "mnist", "--only", "classify", "--threads", 1) as server:
+        with connect(server, head(len(body)) + body):
+            wait_until(lambda: metric(server, "queue_depth", queue="intake") > 1)
+        wait_until(lambda: not metric(server, "queue_depth"))
+        assert metric(server, "stage_seconds_count", stage="decode") < 200
 
 
 def test_requests_let_in_together_wait_undecoded_and_are_all_answered(small, answers):
