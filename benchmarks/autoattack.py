@@ -13,14 +13,16 @@ import torch
 from pyautoattack import AutoAttack
 
 from colorfast import Classifier
-from colorfast.arrays import to_unit
+from colorfast.arrays import Bools, Floats, Ints, to_unit
 from colorfast.attacks.adaptive import Attacker
 from colorfast.attacks.effort import Effort
 from colorfast.attacks.scoreboard import Scoreboard, ball, defended_ids
 from colorfast.attacks.votes import Votes
 from colorfast.audit.sample import draw_sample
+from colorfast.defense.pipeline import Pipeline
 
-BATCHES = {"cpu": 20, "cuda": 200}
+BATCHES = {"cpu": 10, "cuda": 200}
+QUICK, SLOW = ["apgd-ce", "apgd-t"], ["fab-t", "square"]
 
 
 class Guide(torch.nn.Module):
@@ -29,13 +31,29 @@ class Guide(torch.nn.Module):
         self.forward = lambda images: votes.pipeline.selector.graph(images)[0]
 
 
+def withstand(served: Pipeline, guide: Guide, images: Floats, labels: Ints, attacks: list[str]) -> Bools:
+    """Which images keep their label under those of AutoAttack's attacks, at its standard settings."""
+    epsilon, device = served.spec.epsilon, served.runtime.device
+    suite = AutoAttack(guide, norm="Linf", eps=epsilon, version="standard", device=device, seed=0)
+    suite.attacks_to_run = attacks
+    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = min(9, len(served.classes) - 1)
+    places = torch.tensor(np.searchsorted(served.classes, labels))
+    found, _ = suite.run_standard_evaluation(torch.tensor(images), places, batch_size=len(images))
+    return defended_ids(served, found.cpu().numpy().clip(*ball(images, epsilon))) == labels
+
+
+def least_sure_first(served: Pipeline, images: Floats) -> Ints:
+    """The images in order of how far the guide's best vote leads its second."""
+    votes = np.sort(served.selector.select(images).votes)
+    return np.argsort(votes[:, -1] - votes[:, -2])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle")
     parser.add_argument("--images", type=Path, required=True)
     parser.add_argument("--count", type=int, default=200)
-    parser.add_argument("--attacks", default="apgd-ce,apgd-t,fab-t,square", help="AutoAttack's, by default all four")
-    parser.add_argument("--targets", type=int, default=9, help="classes that its targeted attacks aim at")
+    parser.add_argument("--slow", type=int, help="give FAB and Square only this many images, the guide's least sure")
     parser.add_argument("--device", choices=list(BATCHES), default="cpu")
     options = parser.parse_args()
     served, batch = Classifier(options.bundle, options.device).pipeline.with_margin(0.0), BATCHES[options.device]
@@ -46,19 +64,17 @@ def main() -> None:
         attack()
     print(f"{len(labels)} images at radius {epsilon:.4g}: clean {board.right.mean():.1%}, ours {board.held.mean():.1%}")
 
-    theirs = AutoAttack(Guide(votes), norm="Linf", eps=epsilon, version="standard", device=options.device, seed=0)
-    theirs.attacks_to_run = options.attacks.split(",")
-    theirs.apgd_targeted.n_target_classes = theirs.fab.n_target_classes = min(options.targets, len(served.classes) - 1)
-    places, held = torch.tensor(np.searchsorted(served.classes, labels)), board.right.copy()
-    for start in range(0, len(labels), batch):
-        rows, done = slice(start, start + batch), slice(start + batch)
-        found, _ = theirs.run_standard_evaluation(torch.tensor(images[rows]), places[rows], batch_size=batch)
-        held[rows] &= defended_ids(served, found.cpu().numpy().clip(*ball(images[rows], epsilon))) == labels[rows]
-        print(
-            f"First {len(held[done])}: AutoAttack {held[done].mean():.1%}, ours {board.held[done].mean():.1%}; only it "
-            f"broke {(board.held & ~held)[done].sum()}, only we {(held & ~board.held)[done].sum()}",
-            flush=True,
-        )
+    guide, order, held = Guide(votes), least_sure_first(served, images), board.right.copy()
+    for attacks, most in (QUICK, None), (SLOW, options.slow):
+        standing = order[held[order]][:most]
+        for start in range(0, len(standing), batch):
+            rows = standing[start : start + batch]
+            held[rows] = withstand(served, guide, images[rows], labels[rows], attacks)
+            print(
+                f"{' and '.join(attacks)} on {start + len(rows)} of {len(standing)}: AutoAttack {held.mean():.1%}; "
+                f"only it broke {(board.held & ~held).sum()}, only we {(held & ~board.held).sum()}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
