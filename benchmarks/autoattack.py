@@ -2,7 +2,8 @@
 
 python -m benchmarks.autoattack BUNDLE --images DATA
 
-Each gets the same images, and the served pipeline judges what both find.
+Each gets the same images, and the served pipeline judges what both find. AutoAttack needs gradients, so it attacks the
+float guide, from which a served int8 one differs a little. Fooling either counts for it.
 """
 
 import argparse
@@ -38,8 +39,9 @@ def withstand(served: Pipeline, guide: Guide, images: Floats, labels: Ints, atta
     suite.attacks_to_run = attacks
     suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = min(9, len(served.classes) - 1)
     places = torch.tensor(np.searchsorted(served.classes, labels))
-    found, _ = suite.run_standard_evaluation(torch.tensor(images), places, batch_size=len(images))
-    return defended_ids(served, found.cpu().numpy().clip(*ball(images, epsilon))) == labels
+    found, guessed = suite.run_standard_evaluation(torch.tensor(images), places, batch_size=len(images))
+    answered = defended_ids(served, found.cpu().numpy().clip(*ball(images, epsilon)))
+    return (guessed == places).numpy() & (answered == labels)
 
 
 def least_sure_first(served: Pipeline, images: Floats) -> Ints:
