@@ -17,6 +17,7 @@ from colorfast import Classifier
 from colorfast.arrays import Bools, Floats, Ints, to_unit
 from colorfast.attacks.adaptive import Attacker
 from colorfast.attacks.effort import Effort
+from colorfast.attacks.objectives import lead
 from colorfast.attacks.scoreboard import Scoreboard, ball, defended_ids
 from colorfast.attacks.votes import Votes
 from colorfast.audit.sample import draw_sample
@@ -46,8 +47,8 @@ def withstand(served: Pipeline, guide: Guide, images: Floats, labels: Ints, atta
 
 def least_sure_first(served: Pipeline, images: Floats) -> Ints:
     """The images in order of how far the guide's best vote leads its second."""
-    votes = np.sort(served.selector.select(images).votes)
-    return np.argsort(votes[:, -1] - votes[:, -2])
+    votes = torch.tensor(served.selector.select(images).votes)
+    return np.argsort(lead(votes, votes.argmax(1)).numpy())
 
 
 def main() -> None:
