@@ -6,22 +6,31 @@ from torch.nn import functional
 
 from colorfast.building.plan import SMALL_SIDE
 
-_BEND_POINTS = 5
+_BEND_POINTS, _SHIFT = 5, 0.14
 
 
 def jitter(images: Tensor) -> Tensor:
     """Shifts half of the images by up to 7% of a side, turns them by up to 11 degrees and scales them by up to 10%."""
-    return _for_half(images, _sample(images, _affine_grid(images, 1, shift=0.14, skew=0), "nearest"))
+    return _for_half(images, _sample(images, _affine_grid(images, 1, _SHIFT, skew=0), "nearest"))
 
 
 def vary_photos(images: Tensor, mirrored: Tensor) -> Tensor:
     """Moves every image as `jitter` does, varies contrast and brightness, and mirrors those that are to be."""
     gain, offset = torch.rand(2, len(images), 1, 1, 1, device=images.device) * 2 - 1
-    grid = _affine_grid(images, 1, shift=0.14, skew=0)
-    grid[:, :1] *= 1 - 2 * mirrored[:, None, None, None]
+    grid = _mirror(_affine_grid(images, 1, _SHIFT, skew=0), mirrored)
     # Taking the nearest pixel is quicker, but leaves steps in a small image's edges that no real image has.
     mode = "bicubic" if max(images.shape[2:]) <= SMALL_SIDE else "nearest"
     return torch.clamp((_sample(images, grid, mode) - 0.5) * (1 + 0.2 * gain) + 0.5 + 0.05 * offset, 0, 1)
+
+
+def vary_for_hardening(images: Tensor, mirrored: Tensor) -> Tensor:
+    """`vary_photos`, but half of small images are only mirrored and shifted by whole pixels, which keeps them sharp."""
+    varied = vary_photos(images, mirrored)
+    if max(images.shape[2:]) > SMALL_SIDE:
+        return varied
+    shifts = _SHIFT * (torch.rand(len(images), 2, 1, 1, device=images.device) * 2 - 1)
+    grid = _mirror(_affine_grid(images, 0, shift=0, skew=0) + shifts, mirrored)
+    return _for_half(_sample(images, grid, "nearest"), varied)
 
 
 def bend(images: Tensor, strength: float) -> Tensor:
@@ -44,6 +53,11 @@ def _affine_grid(images: Tensor, strength: float, shift: float, skew: float) -> 
     columns = (torch.arange(width, device=images.device) * 2 + 1) / width - 1
     across = columns * cos * (1 + 0.15 * skew * aspect) + rows * (0.2 * skew * shear - sin) + shift * right
     return torch.stack([across, columns * sin + rows * cos + shift * down], 1)
+
+
+def _mirror(grid: Tensor, mirrored: Tensor) -> Tensor:
+    grid[:, :1] *= 1 - 2 * mirrored[:, None, None, None]
+    return grid
 
 
 def _sample(images: Tensor, grid: Tensor, mode: str) -> Tensor:

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from colorfast.arrays import Bools, Ints
 from colorfast.attacks.probe import least_leads
-from colorfast.building.augment import vary_photos
+from colorfast.building.augment import vary_for_hardening
 from colorfast.building.corpus import Corpus
 from colorfast.building.guides.hardened_network import HardenedNetwork
 from colorfast.building.plan import SMALL_SIDE
@@ -50,8 +50,10 @@ class HardenedRecipe:
     most_epochs: Positive = 36
     side: Annotated[int, Field(ge=32)] | None = None
     """What the backbone sees: 128 pixels, or 64 for images of up to 64."""
+    stages: Count | None = None
+    """How many of a ResNet's stages to keep. All, but three of the default backbone's four at 64 pixels or fewer."""
     batch_size: Annotated[int, Field(ge=4)] | None = None
-    """48, rising to 128 with 45,000 images, since an update of the weights costs as much as 35 small images."""
+    """48, rising to 128 with 45,000 images, so that updating the weights takes little of the time."""
     learning_rate: Positive = 0.035
     """For each layer of the backbone, as a share of the size of its weights."""
     head_rate: Positive = 8e-3
@@ -86,14 +88,17 @@ class Hardening:
         batch_size = recipe.batch_size or min(max(len(corpus.training) // 350, 48), 128)
         self._batch_size = min(batch_size, len(corpus.training))
         fastest: Literal["bfloat16", "float32"] = "bfloat16" if has_bfloat16(device) else "float32"
+        side = recipe.side or (128 if max(corpus.shape[1:]) > SMALL_SIDE else 64)
         self.recipe = replace(
             recipe,
-            side=recipe.side or (128 if max(corpus.shape[1:]) > SMALL_SIDE else 64),
+            side=side,
+            # The fourth would see 2 × 2 positions, for a third of the time and three quarters of the weights.
+            stages=recipe.stages or (3 if backbone == DEFAULT_BACKBONE and side <= 64 else None),
             batch_size=self._batch_size,
             precision=fastest if recipe.precision == "auto" else recipe.precision,
         )
         torch.manual_seed(recipe.seed)
-        self.network = HardenedNetwork(backbone, corpus.shape, len(corpus.classes)).to(device)
+        self.network = HardenedNetwork(backbone, corpus.shape, len(corpus.classes), self.recipe.stages).to(device)
         self.network.register_buffer("best_held", torch.zeros((), device=device))
         self._rates = {
             weight: recipe.learning_rate * max(float(weight.detach().std()), 1e-3)
@@ -190,7 +195,7 @@ class Hardening:
         recipe, radius = self.recipe, self._epsilon * min(progress / self.recipe.ramp_up, 1)
         # An attack step costs two passes and the update three. With more steps, fewer images keep the run on time.
         images, labels = self._examples(positions[: max(len(positions) * 5 // (3 + 2 * recipe.attack_steps), 2)])
-        images = vary_photos(images, self._mirrorable[labels] & (torch.rand_like(images[:, 0, 0, 0]) < 0.5))
+        images = vary_for_hardening(images, self._mirrorable[labels] & (torch.rand_like(images[:, 0, 0, 0]) < 0.5))
         images = (images + radius * (2 * torch.rand_like(images) - 1)).clamp(0, 1)
         self._look(progress)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from colorfast.building.hub import load_from_hub
+from colorfast.errors import BuildError
 from colorfast.models.export import export
 
 
@@ -20,10 +21,12 @@ class HardenedNetwork(nn.Module):
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, backbone: str, shape: Sequence[int], classes: int) -> None:
+    def __init__(self, backbone: str, shape: Sequence[int], classes: int, stages: int | None = None) -> None:
         super().__init__()
         found, self.shape = load_from_hub(backbone, None, encoder=True), tuple(shape)
         self.backbone, self._native = found.module.eval(), found.shape
+        if stages:
+            self._keep(stages)
         for name, values in (("mean", found.normalisation.mean), ("deviation", found.normalisation.std)):
             self.register_buffer(name, torch.tensor(values)[:, None, None] / found.normalisation.scale)
         self._bgr = found.normalisation.bgr
@@ -35,6 +38,14 @@ class HardenedNetwork(nn.Module):
             self.any_size, size = False, self.backbone(torch.zeros(1, *self._native)).shape[1]
         self.head = nn.Linear(size, classes)
         self._lay_out(torch.channels_last)
+
+    def _keep(self, stages: int) -> None:
+        from transformers.models.resnet.modeling_resnet import ResNetEncoder
+
+        encoder = next((each for each in self.backbone.modules() if isinstance(each, ResNetEncoder)), None)
+        if encoder is None or stages > len(encoder.stages):
+            raise BuildError(f"stages={stages} needs a transformers ResNet with at least that many as the backbone")
+        del encoder.stages[stages:]
 
     def _lay_out(self, layout: torch.memory_format) -> None:
         """Channels last is the fastest to train, and exports as a tangle of index arithmetic."""

@@ -44,10 +44,12 @@ def backbones(tmp_path_factory):
     vision = small | {"image_size": 32, "patch_size": 8}
     torch.manual_seed(0)
     resnet = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], layer_type="basic")
+    deeper = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 32, 40], depths=[1] * 4)
     for name, model in {
         "resnet": transformers.ResNetForImageClassification(resnet),
         "vit": transformers.ViTForImageClassification(transformers.ViTConfig(**vision)),
         "clip": transformers.CLIPModel(transformers.CLIPConfig(text_config=small, vision_config=vision)),
+        "four-stages": transformers.ResNetModel(deeper),
     }.items():
         model.save_pretrained(root / name)
         (root / name / "preprocessor_config.json").write_text(json.dumps({"size": 32, "crop_size": 32}))

@@ -13,7 +13,7 @@ from colorfast.attacks.scoreboard import Scoreboard
 from colorfast.attacks.votes import Votes
 from colorfast.audit.run import audit
 from colorfast.building import held_out
-from colorfast.building.augment import vary_photos
+from colorfast.building.augment import vary_for_hardening, vary_photos
 from colorfast.building.corpus import Corpus
 from colorfast.building.guides import hardened
 from colorfast.building.guides.hardened import HardenedRecipe, Hardening
@@ -53,10 +53,10 @@ def bundle(builder):
 def hardening(tmp_path, photos, backbones):
     corpus = Corpus(open_dataset(photos, "train"), [0, 1, 2], Preprocessing(3, 72, 72), tmp_path)
 
-    def make(name="run", **settings):
+    def make(name="run", backbone="resnet", **settings):
         (tmp_path / name).mkdir(exist_ok=True)
         recipe = HardenedRecipe(**QUICK | settings)
-        return Hardening(str(backbones / "resnet"), corpus, np.ones(3, bool), 4 / 255, recipe, "cpu", tmp_path / name)
+        return Hardening(str(backbones / backbone), corpus, np.ones(3, bool), 4 / 255, recipe, "cpu", tmp_path / name)
 
     return make
 
@@ -239,11 +239,37 @@ def test_a_transformer_is_a_backbone_too(backbones, name, shape):
     np.testing.assert_allclose(np.linalg.norm(embeddings, axis=1), 1, atol=1e-5)
 
 
-def test_only_the_chosen_images_are_mirrored():
+@pytest.mark.parametrize(
+    ("default", "settings", "size"),
+    [(True, {"side": 64}, 32), (True, {"side": 65}, 40), (True, {"stages": 4}, 40), (False, {}, 40)],
+)
+def test_only_the_default_backbone_loses_a_stage_unasked(hardening, backbones, monkeypatch, default, settings, size):
+    if default:
+        monkeypatch.setattr(hardened, "DEFAULT_BACKBONE", str(backbones / "four-stages"))
+    assert hardening(backbone="four-stages", **settings).network.head.in_features == size
+
+
+@pytest.mark.parametrize("name", ["resnet", "vit"])
+def test_stages_that_the_backbone_lacks_are_refused(hardening, name):
+    with pytest.raises(BuildError, match="stages=3 needs a transformers ResNet"):
+        hardening(backbone=name, stages=3)
+
+
+@pytest.mark.parametrize("side", [16, 72])
+def test_only_the_chosen_images_are_mirrored(side):
     torch.manual_seed(0)
-    images, chosen = torch.linspace(0.2, 0.8, 16).expand(200, 1, 16, 16), torch.arange(200) < 100
-    varied = vary_photos(images, chosen)
-    assert (varied[..., :8].mean((1, 2, 3)) > varied[..., 8:].mean((1, 2, 3))).tolist() == chosen.tolist()
+    images, chosen = torch.linspace(0.2, 0.8, side).expand(200, 1, side, side), torch.arange(200) < 100
+    left, right = vary_for_hardening(images, chosen).chunk(2, 3)
+    assert (left.mean((1, 2, 3)) > right.mean((1, 2, 3))).tolist() == chosen.tolist()
+
+
+@pytest.mark.parametrize(("side", "least", "most"), [(32, 35, 65), (72, 0, 0)])
+def test_half_of_small_images_move_with_their_values_unchanged(side, least, most):
+    torch.manual_seed(0)
+    images = torch.randint(1, 3, (100, 1, side, side)) / 4
+    varied = vary_for_hardening(images, torch.zeros(100, dtype=torch.bool))
+    sharp = torch.isin(varied, images.unique()).flatten(1).all(1)
+    assert least <= (sharp & (varied != images).flatten(1).any(1)).sum() <= most
 
 
 def test_a_small_image_gains_no_steps_from_being_varied():
