@@ -1,4 +1,4 @@
-"""Random changes that leave an image's class alone."""
+"""Random changes to training images."""
 
 import torch
 from torch import Tensor
@@ -31,6 +31,23 @@ def vary_for_hardening(images: Tensor, mirrored: Tensor) -> Tensor:
     shifts = _SHIFT * (torch.rand(len(images), 2, 1, 1, device=images.device) * 2 - 1)
     grid = _mirror(_affine_grid(images, 0, shift=0, skew=0) + shifts, mirrored)
     return _for_half(_sample(images, grid, "nearest"), varied)
+
+
+def patch(images: Tensor, targets: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """CutMix (Yun et al., 2019): a share of the images get up to half of their area from the one before.
+
+    `targets` are probabilities for each class, and are mixed by area.
+    """
+    count, _, height, width = images.shape
+    chance, area, down, right = torch.rand(4, count, 1, 1, 1, device=images.device)
+    side = (area / 2).sqrt() * (chance < share)
+
+    def span(length: int, place: Tensor) -> Tensor:
+        offsets = (torch.arange(length, device=images.device) + 0.5) / length - place * (1 - side)
+        return torch.logical_and(offsets >= 0, offsets < side)
+
+    inside = span(height, down).mT & span(width, right)
+    return torch.where(inside, images.roll(1, 0), images), targets.lerp(targets.roll(1, 0), inside.float().mean((2, 3)))
 
 
 def bend(images: Tensor, strength: float) -> Tensor:

@@ -11,7 +11,6 @@ import onnxruntime
 from onnxruntime import quantization
 
 from colorfast.arrays import Floats
-from colorfast.models.onnx_import import PREFIX
 
 
 class _Images:
@@ -40,16 +39,27 @@ def _folded(source: Path) -> Iterator[Path]:
             logging.disable(logging.NOTSET)
 
 
+def _before_convolutions(graph: onnx.GraphProto) -> Iterator[str]:
+    """The nodes that prepare the pixels. Eight bits would save no time there, and can round a divisor to 0."""
+    convolved: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "Conv" or convolved.intersection(node.input):
+            convolved.update(node.output)
+        elif node.name:
+            yield node.name
+
+
 def quantise_static(source: Path, target: Path, batches: Iterable[Floats]) -> None:
     """Static int8, with scales fixed now from `batches`, so that no image's result depends on another's."""
     with _folded(source) as folded:
+        graph = onnx.load(folded).graph
         quantization.quantize_static(
             folded,
             target,
-            _Images(onnx.load(folded).graph.input[0].name, batches),
+            _Images(graph.input[0].name, batches),
             quant_format=quantization.QuantFormat.QOperator,
             op_types_to_quantize=["Conv", "Relu", "Clip", "MaxPool", "Add"],
-            nodes_to_exclude=[node.name for node in onnx.load(folded).graph.node if node.name.startswith(PREFIX)],
+            nodes_to_exclude=list(_before_convolutions(graph)),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,

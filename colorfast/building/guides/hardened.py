@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from colorfast.arrays import Bools, Ints
 from colorfast.attacks.probe import least_leads
-from colorfast.building.augment import vary_for_hardening
+from colorfast.building.augment import patch, vary_for_hardening
 from colorfast.building.corpus import Corpus
 from colorfast.building.guides.hardened_network import HardenedNetwork
 from colorfast.building.plan import SMALL_SIDE
@@ -36,6 +36,8 @@ COARSE_SHARE, COARSE_SIDE, LEAST_COARSE_SIDE = 0.6, 0.625, 64
 
 Below the least side, little time is saved.
 """
+PATCHED_SHARE, PATCHED_FROM_EPOCHS = 0.7, 24
+"""Patches keep a guide from learning its images by heart, which it can only do if it sees them often."""
 
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
@@ -52,6 +54,8 @@ class HardenedRecipe:
     """What the backbone sees: 128 pixels, or 64 for images of up to 64."""
     stages: Count | None = None
     """How many of a ResNet's stages to keep. All, but three of the default backbone's four at 64 pixels or fewer."""
+    levelled: bool | None = None
+    """Whether the guide first gives every image the same contrast. By default it does so for images of up to 64."""
     batch_size: Annotated[int, Field(ge=4)] | None = None
     """48, rising to 128 with 45,000 images, so that updating the weights takes little of the time."""
     learning_rate: Positive = 0.035
@@ -60,6 +64,8 @@ class HardenedRecipe:
     """For the last layer, the biases and the normalisations."""
     ramp_up: Annotated[float, Field(gt=0, le=1)] = 0.08
     """The share of training over which the radius grows from 0."""
+    patched: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of images that get a patch of another: 0.7 in a run of 24 epochs or more, and otherwise none."""
     attack_steps: Count = 1
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     seed: int = 0
@@ -88,17 +94,20 @@ class Hardening:
         batch_size = recipe.batch_size or min(max(len(corpus.training) // 350, 48), 128)
         self._batch_size = min(batch_size, len(corpus.training))
         fastest: Literal["bfloat16", "float32"] = "bfloat16" if has_bfloat16(device) else "float32"
-        side = recipe.side or (128 if max(corpus.shape[1:]) > SMALL_SIDE else 64)
+        small = max(corpus.shape[1:]) <= SMALL_SIDE
+        side, levelled = recipe.side or (64 if small else 128), small if recipe.levelled is None else recipe.levelled
         self.recipe = replace(
             recipe,
             side=side,
             # The fourth would see 2 × 2 positions, for a third of the time and three quarters of the weights.
             stages=recipe.stages or (3 if backbone == DEFAULT_BACKBONE and side <= 64 else None),
+            levelled=levelled,
             batch_size=self._batch_size,
             precision=fastest if recipe.precision == "auto" else recipe.precision,
         )
         torch.manual_seed(recipe.seed)
-        self.network = HardenedNetwork(backbone, corpus.shape, len(corpus.classes), self.recipe.stages).to(device)
+        classes = len(corpus.classes)
+        self.network = HardenedNetwork(backbone, corpus.shape, classes, self.recipe.stages, levelled).to(device)
         self.network.register_buffer("best_held", torch.zeros((), device=device))
         self._rates = {
             weight: recipe.learning_rate * max(float(weight.detach().std()), 1e-3)
@@ -113,7 +122,10 @@ class Hardening:
         if self._plan.exists():
             self.recipe = HardenedRecipe(**json.loads(self._plan.read_text()))
         else:
-            self._adopt(replace(self.recipe, epochs=self._affordable_epochs()))
+            epochs, patched = self._affordable_epochs(), self.recipe.patched
+            if patched is None:
+                patched = PATCHED_SHARE if epochs >= PATCHED_FROM_EPOCHS else 0.0
+            self._adopt(replace(self.recipe, epochs=epochs, patched=patched))
         while True:
             try:
                 self.network.load_state_dict(start)
@@ -196,12 +208,15 @@ class Hardening:
         # An attack step costs two passes and the update three. With more steps, fewer images keep the run on time.
         images, labels = self._examples(positions[: max(len(positions) * 5 // (3 + 2 * recipe.attack_steps), 2)])
         images = vary_for_hardening(images, self._mirrorable[labels] & (torch.rand_like(images[:, 0, 0, 0]) < 0.5))
+        targets = functional.one_hot(labels, len(self._corpus.classes)).float()
+        if recipe.patched:
+            images, targets = patch(images, targets, recipe.patched)
         images = (images + radius * (2 * torch.rand_like(images) - 1)).clamp(0, 1)
         self._look(progress)
 
         def cross_entropy(inputs: Tensor) -> Tensor:
             with torch.autocast(self._device, torch.bfloat16, enabled=recipe.precision == "bfloat16"):
-                return functional.cross_entropy(self.network(inputs), labels)
+                return functional.cross_entropy(self.network(inputs), targets)
 
         for _ in range(recipe.attack_steps):
             (gradient,) = torch.autograd.grad(cross_entropy(images.requires_grad_()), images)

@@ -12,6 +12,9 @@ from colorfast.building.hub import load_from_hub
 from colorfast.errors import BuildError
 from colorfast.models.export import export
 
+LEVELLED_SPREAD, FLAT_SPREAD = 0.25, 0.02
+"""Standard deviations of an image's values: what levelling brings them to, and below which it has little to go on."""
+
 
 class HardenedNetwork(nn.Module):
     """Images of `shape` from 0 to 1 to a vote for each class."""
@@ -21,8 +24,11 @@ class HardenedNetwork(nn.Module):
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, backbone: str, shape: Sequence[int], classes: int, stages: int | None = None) -> None:
+    def __init__(
+        self, backbone: str, shape: Sequence[int], classes: int, stages: int | None = None, levelled: bool = False
+    ) -> None:
         super().__init__()
+        self._levelled = levelled
         found, self.shape = load_from_hub(backbone, None, encoder=True), tuple(shape)
         self.backbone, self._native = found.module.eval(), found.shape
         if stages:
@@ -63,7 +69,7 @@ class HardenedNetwork(nn.Module):
 
     def embed(self, images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):  # A radius is below bfloat16's resolution.
-            images = self.rows @ images @ self.columns.T
+            images = self.rows @ (_level(images) if self._levelled else images) @ self.columns.T
             if images.shape[1] != self._native[0]:
                 images = images.mean(1, keepdim=True).repeat(1, self._native[0], 1, 1)
             images = ((images.flip(1) if self._bgr else images) - self.mean) / self.deviation
@@ -97,6 +103,14 @@ class _Served(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         embeddings = self.network.embed(images)
         return self.network.head(embeddings), embeddings / embeddings.norm(dim=1, keepdim=True).clamp(min=1e-12)
+
+
+def _level(images: Tensor) -> Tensor:
+    """Gives all images the same contrast, and leaves each its brightness."""
+    brightness = images.mean((1, 2, 3), keepdim=True)
+    centred = images - brightness
+    spread = ((centred * centred).mean((1, 2, 3), keepdim=True) + FLAT_SPREAD**2).sqrt()
+    return brightness + centred * (LEVELLED_SPREAD / spread)
 
 
 def _resizer(source: int, target: int) -> Tensor:

@@ -1,6 +1,7 @@
 import logging
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -13,13 +14,14 @@ from colorfast.attacks.scoreboard import Scoreboard
 from colorfast.attacks.votes import Votes
 from colorfast.audit.run import audit
 from colorfast.building import held_out
-from colorfast.building.augment import vary_for_hardening, vary_photos
+from colorfast.building.augment import patch, vary_for_hardening, vary_photos
 from colorfast.building.corpus import Corpus
 from colorfast.building.guides import hardened
 from colorfast.building.guides.hardened import HardenedRecipe, Hardening
 from colorfast.building.guides.hardened_network import HardenedNetwork
 from colorfast.building.options import BuildOptions
 from colorfast.building.plan import make_plan
+from colorfast.building.quantise import quantise_static
 from colorfast.defense import flags
 from colorfast.errors import BuildError
 from colorfast.images.datasets import open_dataset
@@ -253,6 +255,54 @@ def test_only_the_default_backbone_loses_a_stage_unasked(hardening, backbones, m
 def test_stages_that_the_backbone_lacks_are_refused(hardening, name):
     with pytest.raises(BuildError, match="stages=3 needs a transformers ResNet"):
         hardening(backbone=name, stages=3)
+
+
+@pytest.mark.parametrize(
+    ("side", "setting", "levelled"), [(64, None, True), (72, None, False), (64, False, False), (72, True, True)]
+)
+def test_a_guide_for_small_images_is_served_blind_to_contrast(tmp_path, photos, backbones, side, setting, levelled):
+    corpus = Corpus(open_dataset(photos, "train"), [0, 1, 2], Preprocessing(3, side, side), tmp_path)
+    recipe = HardenedRecipe(levelled=setting)
+    network = Hardening(str(backbones / "resnet"), corpus, np.ones(3, bool), 0.01, recipe, "cpu", tmp_path).network
+    network.look_at(32)
+    image = (np.indices((3, side, side)).sum(0) // 24 % 2).astype(np.float32)
+    images = np.stack([image, 0.6 * image + 0.4 * image.mean(), image * 0])
+    sharp, faint, blank = OnnxRuntime().load(network.to_onnx())(images)[0] - network.head.bias.detach().numpy()
+    assert (np.linalg.norm(sharp - faint) < 0.02 * np.linalg.norm(sharp)) == levelled and np.isfinite(blank).all()
+
+
+def test_levelling_stays_exact_in_an_int8_guide(tmp_path, backbones):
+    torch.manual_seed(0)
+    network = HardenedNetwork(str(backbones / "resnet"), (3, 32, 32), 3, levelled=True)
+    network.look_at(32)
+    onnx.save(network.to_onnx(), tmp_path / "float.onnx")
+    images = (np.random.default_rng(0).random((8, 3, 4, 4), np.float32) > 0.5).repeat(8, 2).repeat(8, 3) * np.float32(1)
+    quantise_static(tmp_path / "float.onnx", tmp_path / "int8.onnx", [images])
+    pale = 0.5 + (images - 0.5) * np.float32([1, 0.5, 0.1, 0.05, 0.02, 0.01, 0.005, 0])[:, None, None, None]
+    exact, served = (OnnxRuntime().load(tmp_path / name)(pale)[1] for name in ("float.onnx", "int8.onnx"))
+    assert np.linalg.norm(served - exact, axis=1).max() < 0.1
+
+
+@pytest.mark.parametrize("share", [0.0, 0.7, 1.0])
+def test_a_patched_image_counts_for_each_class_by_its_area(share):
+    torch.manual_seed(0)
+    classes = torch.eye(3).repeat(100, 1)
+    images, targets = patch(classes[..., None, None].expand(-1, -1, 40, 60), classes, share)
+    torch.testing.assert_close(targets, images.mean((2, 3)))
+    own = (targets * classes).sum(1)
+    assert own.min() > 0.47 and (own < 1).float().mean() == pytest.approx(share, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("settings", "share"),
+    [({"epochs": 1}, 0), ({"epochs": 2}, 0.7), ({"epochs": 2, "patched": 0}, 0), ({"epochs": 1, "patched": 1}, 1)],
+)
+def test_only_a_long_run_is_patched_unasked(hardening, monkeypatch, settings, share):
+    used = set()
+    monkeypatch.setattr(hardened, "PATCHED_FROM_EPOCHS", 2)
+    monkeypatch.setattr(hardened, "patch", lambda *given: used.add(given[2]) or patch(*given))
+    (run := hardening(**settings)).run()
+    assert run.recipe.patched == share and used == {share} - {0}
 
 
 @pytest.mark.parametrize("side", [16, 72])
