@@ -36,8 +36,6 @@ COARSE_SHARE, COARSE_SIDE, LEAST_COARSE_SIDE = 0.6, 0.625, 64
 
 Below the least side, little time is saved.
 """
-PATCHED_SHARE, PATCHED_FROM_EPOCHS = 0.7, 24
-"""Patches keep a guide from learning its images by heart, which it can only do if it sees them often."""
 
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
@@ -64,8 +62,8 @@ class HardenedRecipe:
     """For the last layer, the biases and the normalisations."""
     ramp_up: Annotated[float, Field(gt=0, le=1)] = 0.08
     """The share of training over which the radius grows from 0."""
-    patched: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The share of images that get a patch of another: 0.7 in a run of 24 epochs or more, and otherwise none."""
+    patched: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of images that get a patch of another, which keeps a long run from learning them by heart."""
     attack_steps: Count = 1
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     seed: int = 0
@@ -122,10 +120,7 @@ class Hardening:
         if self._plan.exists():
             self.recipe = HardenedRecipe(**json.loads(self._plan.read_text()))
         else:
-            epochs, patched = self._affordable_epochs(), self.recipe.patched
-            if patched is None:
-                patched = PATCHED_SHARE if epochs >= PATCHED_FROM_EPOCHS else 0.0
-            self._adopt(replace(self.recipe, epochs=epochs, patched=patched))
+            self._adopt(replace(self.recipe, epochs=self._affordable_epochs()))
         while True:
             try:
                 self.network.load_state_dict(start)

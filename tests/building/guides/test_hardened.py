@@ -293,13 +293,9 @@ def test_a_patched_image_counts_for_each_class_by_its_area(share):
     assert own.min() > 0.47 and (own < 1).float().mean() == pytest.approx(share, abs=0.06)
 
 
-@pytest.mark.parametrize(
-    ("settings", "share"),
-    [({"epochs": 1}, 0), ({"epochs": 2}, 0.7), ({"epochs": 2, "patched": 0}, 0), ({"epochs": 1, "patched": 1}, 1)],
-)
-def test_only_a_long_run_is_patched_unasked(hardening, monkeypatch, settings, share):
+@pytest.mark.parametrize(("settings", "share"), [({"epochs": 1}, 0), ({"epochs": 1, "patched": 0.7}, 0.7)])
+def test_images_are_patched_only_if_asked(hardening, monkeypatch, settings, share):
     used = set()
-    monkeypatch.setattr(hardened, "PATCHED_FROM_EPOCHS", 2)
     monkeypatch.setattr(hardened, "patch", lambda *given: used.add(given[2]) or patch(*given))
     (run := hardening(**settings)).run()
     assert run.recipe.patched == share and used == {share} - {0}
